@@ -1,0 +1,1 @@
+"""The agent: one shared pool that runs the tasks of every job."""

@@ -1,0 +1,1 @@
+"""The broker: the public API, the server directory, flows, history and alerts."""

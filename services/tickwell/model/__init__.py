@@ -1,0 +1,1 @@
+"""Pure rules that the services and the clients share. Nothing here does I/O."""

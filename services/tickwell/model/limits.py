@@ -1,0 +1,36 @@
+"""Every limit that a user can meet. docs/guarantees.md has the same table in words."""
+
+KIB = 1024
+MIB = 1024 * KIB
+
+# Definitions
+NAME_LENGTH = 128
+JOB_BYTES = 64 * KIB
+MIN_INTERVAL_MS = 100
+FAN_TASKS = 1000  # instances or shards
+MAX_CONCURRENCY = 1000
+RETRIES = 100
+JOBS_PER_SUB_APP = 1000
+JOBS = 2_000_000
+BATCH_JOBS = 5000
+PAGE_SIZE = 5000
+
+# Runs
+QUEUED_RUNS = 100  # of one job, under overlap: queue
+OPEN_RUNS = 10_000  # of one job
+BACKFILL_RUNS = 10_000
+TRIGGER_PARAMS_BYTES = 64 * MIB  # of all open runs together
+NO_AGENT_WAIT_MS = 24 * 3_600_000
+RECEIPTS = 100_000
+RECEIPT_MS = 3_600_000
+REQUEST_ID_LENGTH = 128
+
+# Tasks
+RESULT_BYTES = 1 * MIB
+ITEM_BYTES = 64 * KIB
+GRID_TASKS = 2_000_000
+GRID_DEPTH = 16
+RUN_MEMORY_BYTES = 256 * MIB  # the items and results of one run
+
+# The journal
+JOURNAL_BYTES = 512 * MIB  # past this, entries go unarchived

@@ -1,0 +1,1 @@
+"""gRPC plumbing that the services share: channels, servers, access and telemetry."""

@@ -1,0 +1,1 @@
+"""The store of definitions, the role and the journal: etcd, or an embedded stand-in."""
