@@ -34,3 +34,10 @@ RUN_MEMORY_BYTES = 256 * MIB  # the items and results of one run
 
 # The journal
 JOURNAL_BYTES = 512 * MIB  # past this, entries go unarchived
+
+# The console
+CONSOLE_SESSIONS = 10_000  # of one broker; past this, the longest idle is signed out
+CONSOLE_SESSIONS_PER_TOKEN = 100
+CONSOLE_SESSION_MS = 12 * 3_600_000  # idle
+CONSOLE_LINK_MS = 24 * 3_600_000  # a one-time sign-in link
+CONSOLE_FORM_BYTES = 1 * MIB
