@@ -32,6 +32,16 @@ GRID_TASKS = 2_000_000
 GRID_DEPTH = 16
 RUN_MEMORY_BYTES = 256 * MIB  # the items and results of one run
 
+# Servers and flows
+SERVERS = 5000
+HELLO_BYTES = 256 * KIB  # an agent's apps, labels and handlers
+LOAD_SERIES_SECONDS = 300
+FORGET_SERVER_MS = 3_600_000  # after its agent has gone
+FLOWS = 200
+CONDITION_LENGTH = 1000
+CONDITION_DEPTH = 32
+FLOW_ACTIONS_OWED = 1000  # one-off actions and records of one server that wait to be carried out
+
 # The journal
 JOURNAL_BYTES = 512 * MIB  # past this, entries go unarchived
 
