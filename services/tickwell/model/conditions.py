@@ -13,7 +13,7 @@ import operator
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 from tickwell.model import limits
 from tickwell.model.errors import InvalidArgument
@@ -94,17 +94,18 @@ def parse(text: str, field: str) -> Condition:
     """Raises InvalidArgument for `field` unless the text is a condition that is true or false."""
     compiler = _Compiler(field)
     if len(text) > limits.CONDITION_LENGTH:
-        compiler.refuse(f"has {len(text)} characters; shorten it to {limits.CONDITION_LENGTH}")
+        raise compiler.fault(f"has {len(text)} characters; shorten it to {limits.CONDITION_LENGTH}")
     text = " ".join(text.split())
     if not text:
-        compiler.refuse("is empty; write a condition such as cpu > 80")
+        raise compiler.fault("is empty; write a condition such as cpu > 80")
     try:
         tree = ast.parse(text, mode="eval").body
     except (SyntaxError, ValueError, MemoryError):
         hints = (hint for pattern, hint in _SLIPS if re.search(pattern, text))
-        compiler.refuse(f"cannot read {text!r}; {next(hints, 'write it like cpu > 80 and running > 0')}")
+        hint = next(hints, "write it like cpu > 80 and running > 0")
+        raise compiler.fault(f"cannot read {text!r}; {hint}") from None
     if _depth(tree) > limits.CONDITION_DEPTH:
-        compiler.refuse(f"nests more than {limits.CONDITION_DEPTH} deep; simplify it")
+        raise compiler.fault(f"nests more than {limits.CONDITION_DEPTH} deep; simplify it")
     return Condition(text, compiler.terms, compiler.truth(tree))
 
 
@@ -123,19 +124,23 @@ class _Compiler:
         self.field = field
         self.terms: dict[str, Term] = {}
 
-    def refuse(self, message: str, reason: str = "BAD_CONDITION") -> NoReturn:
-        raise InvalidArgument(message, reason=reason, field=self.field) from None
+    def fault(self, message: str, reason: str = "BAD_CONDITION") -> InvalidArgument:
+        return InvalidArgument(message, reason=reason, field=self.field)
 
     def truth(self, node: ast.expr) -> _Evaluator:
         is_truth, evaluator = self._compile(node)
         if not is_truth:
-            self.refuse(f"`{ast.unparse(node)}` is a number, not true or false; compare it, as in cpu > 80")
+            raise self.fault(
+                f"`{ast.unparse(node)}` is a number, not true or false; compare it, as in cpu > 80"
+            )
         return evaluator
 
     def _number(self, node: ast.expr) -> _Evaluator:
         is_truth, evaluator = self._compile(node)
         if is_truth:
-            self.refuse(f"`{ast.unparse(node)}` is true or false, not a number; use it alone or after `not`")
+            raise self.fault(
+                f"`{ast.unparse(node)}` is true or false, not a number; use it alone or after `not`"
+            )
         return evaluator
 
     def _compile(self, node: ast.expr) -> tuple[bool, _Evaluator]:
@@ -147,11 +152,11 @@ class _Compiler:
                 return True, lambda values: _TRUTHS[name]
             case ast.Constant(int(literal) | float(literal)):
                 if literal > 1e18:
-                    self.refuse("has a number past 1e18; write a smaller one")
+                    raise self.fault("has a number past 1e18; write a smaller one")
                 number = float(literal)
                 return False, lambda values: number
             case ast.Constant(str(text)):
-                self.refuse(f"{text!r} is text; write numbers and metrics without quotes")
+                raise self.fault(f"{text!r} is text; write numbers and metrics without quotes")
             case ast.Name() | ast.Call(ast.Name()):
                 return self._read(self._term(node))
             case ast.UnaryOp(ast.Not(), operand):
@@ -165,7 +170,7 @@ class _Compiler:
             case ast.Compare(left, ops, rest) if all(type(op) in _COMPARISONS for op in ops):
                 links = [self._compare(*link) for link in zip([left, *rest], ops, rest, strict=False)]
                 return True, links[0] if len(links) == 1 else _join(links, False)
-        self.refuse(
+        raise self.fault(
             f"`{ast.unparse(node)}` is not allowed; "
             "use metrics, numbers, + - * /, comparisons, `and`, `or` and `not`"
         )
@@ -196,22 +201,22 @@ class _Compiler:
             case ast.Call(ast.Name("is_running"), [ast.Constant(str(job))], []) if job:
                 return Term("is_running", job if "/" in job else f"default/{job}")
             case ast.Name(name) | ast.Call(ast.Name(name)) if name in _FUNCTIONS:
-                self.refuse(f"cannot read `{ast.unparse(node)}`; write it like {_FUNCTIONS[name]}")
+                raise self.fault(f"cannot read `{ast.unparse(node)}`; write it like {_FUNCTIONS[name]}")
             case ast.Call(ast.Name(name)) if name in METRICS:
-                self.refuse(f"{name} is a metric, not a function; write it without brackets")
+                raise self.fault(f"{name} is a metric, not a function; write it without brackets")
         name = ast.unparse(node.func if isinstance(node, ast.Call) else node)
         nearest = difflib.get_close_matches(name.lower(), [*METRICS, *_FUNCTIONS, *_TRUTHS], n=1, cutoff=0.55)
         known = ", ".join([*METRICS, *_FUNCTIONS.values()])
         remedy = f"did you mean {_FUNCTIONS.get(nearest[0], nearest[0])}?" if nearest else f"use {known}"
-        self.refuse(f"unknown metric {name!r}; {remedy}", "UNKNOWN_METRIC")
+        raise self.fault(f"unknown metric {name!r}; {remedy}", "UNKNOWN_METRIC")
 
     def _average(self, term: Term, span: ast.expr) -> Term:
         if term.seconds or term.kind not in (*SAMPLED, "health", "gauge"):
-            self.refuse(f"cannot average {term.label}; avg takes a gauge, health, {', '.join(SAMPLED)}")
+            raise self.fault(f"cannot average {term.label}; avg takes a gauge, health, {', '.join(SAMPLED)}")
         match span:
             case ast.Constant(int(seconds)) if 1 <= seconds <= limits.LOAD_SERIES_SECONDS:
                 return term._replace(seconds=int(seconds))
-        self.refuse(
+        raise self.fault(
             f"cannot average over {ast.unparse(span)}; "
             f"give a whole number of seconds from 1 to {limits.LOAD_SERIES_SECONDS}"
         )
@@ -232,10 +237,10 @@ def _join(parts: list[_Evaluator], decisive: bool) -> _Evaluator:
         result: bool | None = not decisive
         for part in parts:
             value = part(values)
-            if value is decisive:
-                return decisive
             if value is None:
                 result = None
+            elif value == decisive:
+                return decisive
         return result
 
     return evaluate

@@ -14,6 +14,13 @@ JOBS_PER_SUB_APP = 1000
 JOBS = 2_000_000
 BATCH_JOBS = 5000
 PAGE_SIZE = 5000
+APPS = 100_000
+SHARED_DEFINITIONS = 1000  # calendars, channels or flows, of each kind
+DEFINITION_BYTES = 256 * KIB  # any one stored definition
+TOKENS = 10_000
+PENDING_WRITES = 20_000  # calls waiting in one broker
+MANIFEST_BYTES = 1024 * MIB  # of one Apply, encoded
+BACKUP_BYTES = 16 * 1024 * MIB  # of a backup file, compressed or not
 
 # Runs
 QUEUED_RUNS = 100  # of one job, under overlap: queue
@@ -40,7 +47,7 @@ FORGET_SERVER_MS = 3_600_000  # after its agent has gone
 FLOWS = 200
 CONDITION_LENGTH = 1000
 CONDITION_DEPTH = 32
-FLOW_ACTIONS_OWED = 1000  # one-off actions and records of one server that wait to be carried out
+FLOW_OWED_BYTES = 256 * KIB  # one server's one-off actions that wait to be carried out
 
 # The journal
 JOURNAL_BYTES = 512 * MIB  # past this, entries go unarchived

@@ -25,8 +25,15 @@ HEAD = "head"  # Head
 JOURNAL = "journal/"  # + position: Part
 ARCHIVED = "archived"  # the position that history holds, in decimal
 
-BROKERS = "brokers/"  # + instance, under its lease
+BROKERS = "brokers/"  # + instance: BrokerMember, under its lease
 LEADING_BROKER = "leading-broker"  # under its lease
+
+# The directory of servers, which only brokers read. One watch covers it all.
+DIRECTORY = "directory/"
+HELLOS = "directory/hellos/"  # + server: Hello
+SERVERS = "directory/servers/"  # + server: ServerState
+QUESTIONS = "directory/questions/"  # + asking broker: Question, under its lease
+ANSWERS = "directory/answers/"  # + asking broker/answering broker: Answer, under the asker's lease
 
 
 def journal(position: int) -> str:
