@@ -283,6 +283,41 @@ class Member(_message.Message):
 Global___Member: _TypeAlias = Member  # noqa: Y015
 
 @_typing.final
+class BrokerMember(_message.Message):
+    """A running broker, under its lease."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HOST_FIELD_NUMBER: _builtins.int
+    PID_SPACE_FIELD_NUMBER: _builtins.int
+    PID_FIELD_NUMBER: _builtins.int
+    LEASE_FIELD_NUMBER: _builtins.int
+    HISTORY_FIELD_NUMBER: _builtins.int
+    host: _builtins.str
+    pid_space: _builtins.str
+    """Tells apart hosts and containers that share a name. Only within one does `pid` mean anything."""
+    pid: _builtins.int
+    lease: _builtins.int
+    history: _builtins.str
+    """"sqlite" or "postgresql"."""
+    def __init__(
+        self,
+        *,
+        host: _builtins.str = ...,
+        pid_space: _builtins.str = ...,
+        pid: _builtins.int = ...,
+        lease: _builtins.int = ...,
+        history: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["history", b"history", "host", b"host", "lease", b"lease", "pid", b"pid", "pid_space", b"pid_space"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BrokerMember: _TypeAlias = BrokerMember  # noqa: Y015
+
+@_typing.final
 class Succession(_message.Message):
     """The leading broker's order of preference for a vacant role, under its lease."""
 

@@ -1,0 +1,1 @@
+"""The broker's gRPC servicers, one module for each noun."""

@@ -1,0 +1,44 @@
+"""Page sizes and page tokens, the same for every list."""
+
+import base64
+from bisect import bisect_right
+from collections.abc import Iterable
+
+from tickwell.model import limits
+from tickwell.model.errors import InvalidArgument
+
+DEFAULT_PAGE_SIZE = 100
+# A page ends early past this, to stay under gRPC's 4 MiB a message.
+PAGE_BYTES = 3 * limits.MIB
+
+
+def page_size(requested: int) -> int:
+    return min(requested or DEFAULT_PAGE_SIZE, limits.PAGE_SIZE)
+
+
+def to_token(cursor: str) -> str:
+    """The token of a page that starts after `cursor`. An empty cursor gives the empty token."""
+    return base64.urlsafe_b64encode(cursor.encode()).decode()
+
+
+def from_token(token: str) -> str:
+    try:
+        return base64.b64decode(token, altchars=b"-_", validate=True).decode()
+    except ValueError:
+        raise bad_token(token) from None
+
+
+def bad_token(token: str) -> InvalidArgument:
+    return InvalidArgument(
+        f"{token[:80]!r} is not a page token; pass the next_page_token of the page before, or none",
+        reason="BAD_PAGE_TOKEN",
+        field="page_token",
+    )
+
+
+def page_of(names: Iterable[str], size: int, token: str) -> tuple[list[str], str]:
+    """One page of names in order, and the next page's token. `size` and `token` are as requested."""
+    ordered = sorted(names)
+    start = bisect_right(ordered, from_token(token))
+    page = ordered[start : start + page_size(size)]
+    return page, to_token(page[-1]) if start + len(page) < len(ordered) else ""
