@@ -84,22 +84,26 @@ class Head(_message.Message):
     POSITION_FIELD_NUMBER: _builtins.int
     FLOOR_FIELD_NUMBER: _builtins.int
     EPOCH_FIELD_NUMBER: _builtins.int
+    WHOLE_FIELD_NUMBER: _builtins.int
     position: _builtins.int
     """Of the newest part. Positions start at 1 and have no holes."""
     floor: _builtins.int
     """Where replay starts: the start of the newest whole sweep."""
     epoch: _builtins.int
     """Of the holder that wrote it."""
+    whole: _builtins.int
+    """Of the last part of the newest whole entry."""
     def __init__(
         self,
         *,
         position: _builtins.int = ...,
         floor: _builtins.int = ...,
         epoch: _builtins.int = ...,
+        whole: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["epoch", b"epoch", "floor", b"floor", "position", b"position"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["epoch", b"epoch", "floor", b"floor", "position", b"position", "whole", b"whole"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -390,7 +394,6 @@ class OpenDetail(_message.Message):
     RECORDED_FIELD_NUMBER: _builtins.int
     EARLIER_ATTEMPTS_FIELD_NUMBER: _builtins.int
     FAN_FIELD_NUMBER: _builtins.int
-    TASK_ATTEMPT_FIELD_NUMBER: _builtins.int
     row: _builtins.int
     trigger: _run_pb2.Trigger.ValueType
     attempt: _builtins.int
@@ -409,8 +412,6 @@ class OpenDetail(_message.Message):
     stop_reason: _builtins.str
     recorded: _builtins.bool
     """Its record is written already."""
-    task_attempt: _builtins.int
-    """The attempt of its one task, from 1."""
     @_builtins.property
     def earlier_attempts(self) -> _containers.RepeatedCompositeFieldContainer[_run_pb2.Attempt]: ...
     @_builtins.property
@@ -434,11 +435,10 @@ class OpenDetail(_message.Message):
         recorded: _builtins.bool = ...,
         earlier_attempts: _abc.Iterable[_run_pb2.Attempt] | None = ...,
         fan: Global___FanRow | None = ...,
-        task_attempt: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_params", b"_params", "fan", b"fan", "params", b"params"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_params", b"_params", "attempt", b"attempt", "earlier_attempts", b"earlier_attempts", "fan", b"fan", "opened_at", b"opened_at", "params", b"params", "recorded", b"recorded", "retry_at", b"retry_at", "row", b"row", "server", b"server", "stop", b"stop", "stop_reason", b"stop_reason", "task_attempt", b"task_attempt", "traceparent", b"traceparent", "trigger", b"trigger", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_params", b"_params", "attempt", b"attempt", "earlier_attempts", b"earlier_attempts", "fan", b"fan", "opened_at", b"opened_at", "params", b"params", "recorded", b"recorded", "retry_at", b"retry_at", "row", b"row", "server", b"server", "stop", b"stop", "stop_reason", b"stop_reason", "traceparent", b"traceparent", "trigger", b"trigger", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__params: _TypeAlias = _typing.Literal["params"]  # noqa: Y015
     _WhichOneofArgType__params: _TypeAlias = _typing.Literal["_params", b"_params"]  # noqa: Y015
