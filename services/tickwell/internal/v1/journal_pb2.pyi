@@ -455,12 +455,17 @@ class FanRow(_message.Message):
     STARTED_FIELD_NUMBER: _builtins.int
     LEVELS_FIELD_NUMBER: _builtins.int
     SPEC_FIELD_NUMBER: _builtins.int
+    VERDICT_FIELD_NUMBER: _builtins.int
+    VERDICT_REASON_FIELD_NUMBER: _builtins.int
     stage: Global___Stage.ValueType
     grid: _builtins.bool
     """A grid's tasks are not journaled, so the attempt does not survive its holder."""
     started: _builtins.int
     spec: _builtins.bytes
     """The job as the attempt began with it: an encoded tickwell.v1.Job. Empty for a grid."""
+    verdict: _run_pb2.RunState.ValueType
+    """The attempt's outcome, once it waits only for its running tasks to stop."""
+    verdict_reason: _builtins.str
     @_builtins.property
     def levels(self) -> _containers.RepeatedCompositeFieldContainer[_run_pb2.Level]: ...
     def __init__(
@@ -471,10 +476,12 @@ class FanRow(_message.Message):
         started: _builtins.int = ...,
         levels: _abc.Iterable[_run_pb2.Level] | None = ...,
         spec: _builtins.bytes = ...,
+        verdict: _run_pb2.RunState.ValueType = ...,
+        verdict_reason: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["grid", b"grid", "levels", b"levels", "spec", b"spec", "stage", b"stage", "started", b"started"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["grid", b"grid", "levels", b"levels", "spec", b"spec", "stage", b"stage", "started", b"started", "verdict", b"verdict", "verdict_reason", b"verdict_reason"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
