@@ -63,3 +63,7 @@ CONSOLE_SESSIONS_PER_TOKEN = 100
 CONSOLE_SESSION_MS = 12 * 3_600_000  # idle
 CONSOLE_LINK_MS = 24 * 3_600_000  # a one-time sign-in link
 CONSOLE_FORM_BYTES = 1 * MIB
+
+# Calls
+MESSAGE_BYTES = 32 * MIB
+TOKEN_LOOKUPS = 256  # calls waiting for the store to say whether their token exists

@@ -1,7 +1,8 @@
 """The narrow store that everything above stands on. etcd and the embedded store both implement it.
 
 Keys are text, relative to the cluster's prefix. A call that gets no answer raises `Unavailable`, and a write
-may then still land. A write to a full store raises `StoreFull`.
+may then still land. A write to a full store raises `StoreFull`; etcd may have applied the very write that
+filled it, so that outcome is unknown too.
 """
 
 from collections.abc import AsyncGenerator, Sequence
@@ -11,6 +12,8 @@ from tickwell.model.errors import LimitExceeded
 
 MAX_OPS = 128
 MAX_REQUEST_BYTES = 1536 * 1024
+MAX_PAGE_BYTES = 64 * 1024 * 1024
+DEFAULT_QUOTA = 2 * 1024**3
 
 
 class StoreFull(LimitExceeded):
@@ -70,7 +73,10 @@ class Store(Protocol):
     kind: str  # "etcd" or "embedded"
 
     async def range(self, start: str, end: str = "", *, limit: int = 0, revision: int = 0) -> Page:
-        """Reads one key, or those from `start` up to `end`, in order. Linearizable."""
+        """Reads one key, or those from `start` up to `end`, in order. Linearizable.
+
+        A page that would be too large holds fewer than `limit` items, and says `more`.
+        """
 
     async def txn(self, expect: dict[str, int], ops: Sequence[Put | Delete] = ()) -> Outcome:
         """Applies `ops` at one revision if each key was last written at the revision given (0: is absent).
