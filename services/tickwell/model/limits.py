@@ -44,6 +44,17 @@ GRID_TASKS = 2_000_000
 GRID_DEPTH = 16
 RUN_MEMORY_BYTES = 256 * MIB  # the items and results of one run
 
+# Agents
+POOL_SIZE = 10_000
+TASK_LOG_BYTES = 1 * MIB  # the start of a task's log; of the rest, only the tail is kept
+TASK_LOG_TAIL_BYTES = 64 * KIB
+TASK_ERROR_LENGTH = 2000
+HTTP_RESPONSE_BYTES = 64 * KIB  # more is not read
+SECRET_BYTES = 64 * KIB
+UNSENT_OUTPUT_BYTES = 64 * MIB  # in one agent; past this, outputs are dropped and counted
+AGENT_GAUGES = 100
+VOUCH_MS = 600_000  # how long a handler may hold the interpreter lock before its agent is lost
+
 # Servers and flows
 SERVERS = 5000
 HELLO_BYTES = 256 * KIB  # an agent's apps, labels and handlers

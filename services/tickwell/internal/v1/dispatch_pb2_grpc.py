@@ -39,6 +39,11 @@ class DispatchServiceStub:
                 request_serializer=tickwell_dot_internal_dot_v1_dot_dispatch__pb2.AgentMessage.SerializeToString,
                 response_deserializer=tickwell_dot_internal_dot_v1_dot_dispatch__pb2.SchedulerMessage.FromString,
                 _registered_method=True)
+        self.Vouch = channel.unary_unary(
+                '/tickwell.internal.v1.DispatchService/Vouch',
+                request_serializer=tickwell_dot_internal_dot_v1_dot_dispatch__pb2.VouchRequest.SerializeToString,
+                response_deserializer=tickwell_dot_internal_dot_v1_dot_dispatch__pb2.VouchResponse.FromString,
+                _registered_method=True)
 
 
 class DispatchServiceServicer:
@@ -51,6 +56,18 @@ class DispatchServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Vouch(self, request, context):
+        """Called on every scheduler, once a second and with the agent's token, by the agent's helper
+        process while the agent is alive and not stopped but cannot speak, as when a handler holds the
+        interpreter lock. It begins after 3 s of that and ends after 10 minutes. For the holder it
+        ends that incarnation's silence and nothing else: it grants no permit, and until the agent's
+        next Report the holder should place nothing new there. Anyone else, and a holder that does not
+        know the incarnation or has given up on it, answers OK and does nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_DispatchServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -58,6 +75,11 @@ def add_DispatchServiceServicer_to_server(servicer, server):
                     servicer.Attach,
                     request_deserializer=tickwell_dot_internal_dot_v1_dot_dispatch__pb2.AgentMessage.FromString,
                     response_serializer=tickwell_dot_internal_dot_v1_dot_dispatch__pb2.SchedulerMessage.SerializeToString,
+            ),
+            'Vouch': grpc.unary_unary_rpc_method_handler(
+                    servicer.Vouch,
+                    request_deserializer=tickwell_dot_internal_dot_v1_dot_dispatch__pb2.VouchRequest.FromString,
+                    response_serializer=tickwell_dot_internal_dot_v1_dot_dispatch__pb2.VouchResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -87,6 +109,33 @@ class DispatchService:
             '/tickwell.internal.v1.DispatchService/Attach',
             tickwell_dot_internal_dot_v1_dot_dispatch__pb2.AgentMessage.SerializeToString,
             tickwell_dot_internal_dot_v1_dot_dispatch__pb2.SchedulerMessage.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Vouch(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/tickwell.internal.v1.DispatchService/Vouch',
+            tickwell_dot_internal_dot_v1_dot_dispatch__pb2.VouchRequest.SerializeToString,
+            tickwell_dot_internal_dot_v1_dot_dispatch__pb2.VouchResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -43,12 +43,28 @@ class DispatchServiceStub:
     def __new__(cls, channel: _aio.Channel) -> DispatchServiceAsyncStub: ...
     Attach: _grpc.StreamStreamMultiCallable[_dispatch_pb2.AgentMessage, _dispatch_pb2.SchedulerMessage]
     """ALREADY_EXISTS if another incarnation of that name still answers."""
+    Vouch: _grpc.UnaryUnaryMultiCallable[_dispatch_pb2.VouchRequest, _dispatch_pb2.VouchResponse]
+    """Called on every scheduler, once a second and with the agent's token, by the agent's helper
+    process while the agent is alive and not stopped but cannot speak, as when a handler holds the
+    interpreter lock. It begins after 3 s of that and ends after 10 minutes. For the holder it
+    ends that incarnation's silence and nothing else: it grants no permit, and until the agent's
+    next Report the holder should place nothing new there. Anyone else, and a holder that does not
+    know the incarnation or has given up on it, answers OK and does nothing.
+    """
 
 @_typing.type_check_only
 class DispatchServiceAsyncStub(DispatchServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Attach: _aio.StreamStreamMultiCallable[_dispatch_pb2.AgentMessage, _dispatch_pb2.SchedulerMessage]  # type: ignore[assignment]
     """ALREADY_EXISTS if another incarnation of that name still answers."""
+    Vouch: _aio.UnaryUnaryMultiCallable[_dispatch_pb2.VouchRequest, _dispatch_pb2.VouchResponse]  # type: ignore[assignment]
+    """Called on every scheduler, once a second and with the agent's token, by the agent's helper
+    process while the agent is alive and not stopped but cannot speak, as when a handler holds the
+    interpreter lock. It begins after 3 s of that and ends after 10 minutes. For the holder it
+    ends that incarnation's silence and nothing else: it grants no permit, and until the agent's
+    next Report the holder should place nothing new there. Anyone else, and a holder that does not
+    know the incarnation or has given up on it, answers OK and does nothing.
+    """
 
 class DispatchServiceServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -58,5 +74,19 @@ class DispatchServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_dispatch_pb2.SchedulerMessage], _abc.AsyncIterator[_dispatch_pb2.SchedulerMessage]]:
         """ALREADY_EXISTS if another incarnation of that name still answers."""
+
+    @_abc_1.abstractmethod
+    def Vouch(
+        self,
+        request: _dispatch_pb2.VouchRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_dispatch_pb2.VouchResponse, _abc.Awaitable[_dispatch_pb2.VouchResponse]]:
+        """Called on every scheduler, once a second and with the agent's token, by the agent's helper
+        process while the agent is alive and not stopped but cannot speak, as when a handler holds the
+        interpreter lock. It begins after 3 s of that and ends after 10 minutes. For the holder it
+        ends that incarnation's silence and nothing else: it grants no permit, and until the agent's
+        next Report the holder should place nothing new there. Anyone else, and a holder that does not
+        know the incarnation or has given up on it, answers OK and does nothing.
+        """
 
 def add_DispatchServiceServicer_to_server(servicer: DispatchServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
