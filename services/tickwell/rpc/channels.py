@@ -26,14 +26,16 @@ CHANNEL_OPTIONS = [
 SERVER_OPTIONS = [
     *_BOTH_ENDS,
     ("grpc.so_reuseport", 0),
-    ("grpc.http2.min_ping_interval_without_data_ms", 5000),
+    ("grpc.http2.min_ping_interval_without_data_ms", 1000),
 ]
 
 
+def credentials_for(address: str, tls: Tls) -> grpc.ChannelCredentials | None:
+    return Tls(ca=tls.ca).certificates.for_client() if tls.dials_tls(address) else None
+
+
 def dial(address: str, tls: Tls | None = None) -> grpc.aio.Channel:
-    tls = tls or Tls()
-    if tls.dials_tls(address):
-        credentials = Tls(ca=tls.ca).certificates.for_client()
+    if credentials := credentials_for(address, tls or Tls()):
         return grpc.aio.secure_channel(f"dns:///{address}", credentials, CHANNEL_OPTIONS)
     return grpc.aio.insecure_channel(f"dns:///{address}", CHANNEL_OPTIONS)
 
