@@ -1,0 +1,116 @@
+"""A scheduler's life within one generation: a spare, then the holder, then a spare again."""
+
+import asyncio
+import logging
+import time
+
+from tickwell.model.limits import MIB
+from tickwell.model.times import now_ms
+from tickwell.scheduler import metrics, recovery
+from tickwell.scheduler.core import Core
+from tickwell.scheduler.desk import Desk
+from tickwell.scheduler.election import Election
+from tickwell.scheduler.journal import Deposed, Journal
+from tickwell.scheduler.standby import Standby
+from tickwell.scheduler.term import Term, mono_ms
+from tickwell.scheduler.trimming import Trimmer
+from tickwell.store import keys
+from tickwell.store.base import Store
+from tickwell.v1 import cluster_pb2
+
+log = logging.getLogger(__name__)
+
+# After a handover, the new holder has the machine to itself for this long before the old one replays.
+REST_SECONDS = 0.5
+
+
+class Tenure:
+    def __init__(
+        self, store: Store, election: Election, desk: Desk, generation: str, *, compact: bool
+    ) -> None:
+        self._store = store
+        self._election = election
+        self._desk = desk
+        self._generation = generation
+        self._compact = compact
+        self._standby = desk.standby = Standby(store)
+        self._since = 0.0
+
+    async def run(self, stop: asyncio.Event) -> None:
+        """Returns after a stop, once the role is in other hands or vacant."""
+        async with asyncio.TaskGroup() as tasks:
+            warming = tasks.create_task(self._standby.run())
+            serving = tasks.create_task(self._serve(stop))
+            await stop.wait()
+            self._election.set_ready(False)
+            if self._desk.term is None:
+                serving.cancel()
+            else:
+                self._desk.term.wake()
+            await asyncio.wait([serving])
+            warming.cancel()
+
+    async def _serve(self, stop: asyncio.Event) -> None:
+        standby, election = self._standby, self._election
+        cluster = await standby.read(keys.CLUSTER)
+        self._since = time.monotonic()
+        while not stop.is_set():
+            async with standby.following():
+                await standby.catch_up()
+                election.set_ready(True)
+                epoch = await election.win(cluster.revision if cluster else 0, standby.catalog.drained)
+                # Nothing opens until the definitions and the journal have reached the claim.
+                head = await standby.catch_up()
+            try:
+                await self._hold(Journal(self._store, epoch, head), epoch, stop)
+            except* Deposed:
+                log.warning("no longer holding the role under epoch %d", epoch)
+            except* Exception as faults:
+                log.error(
+                    "giving up the role after a fault, to start again from the journal", exc_info=faults
+                )
+            election.set_ready(False)
+            if not stop.is_set():
+                await election.resign(epoch)
+                await asyncio.sleep(REST_SECONDS)
+                standby.catalog.forget()
+
+    async def _hold(self, journal: Journal, epoch: int, stop: asyncio.Event) -> None:
+        standby, election, desk = self._standby, self._election, self._desk
+        core = Core(standby.ledger, election.me.name, self._generation, epoch, now_ms(), mono_ms())
+        term = Term(core, journal, self._since)
+        trimmer = Trimmer(self._store, journal, compact=self._compact)
+        log.info("holding the role under epoch %d, with %d jobs", epoch, len(standby.catalog.jobs))
+        metrics.terms.add(1)
+        metrics.holding.add(core.state)
+        standby.on_definitions, desk.problems = term.wake, lambda: _problems(trimmer)
+        desk.begin(term)
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                chores = tasks.create_task(trimmer.run()), tasks.create_task(self._heed_election(term))
+                drained = standby.catalog.drained
+                await term.run(lambda: election.successor(epoch, drained, stopping=stop.is_set()), stop)
+                for chore in chores:
+                    chore.cancel()
+        finally:
+            desk.term = standby.on_definitions = None
+            metrics.holding.discard(core.state)
+            recovery.abandon(core.state)
+
+    async def _heed_election(self, term: Term) -> None:
+        while True:
+            await self._election.mirror.changed()
+            term.wake()
+
+
+def _problems(trimmer: Trimmer) -> list[cluster_pb2.Problem]:
+    if trimmer.unarchived < trimmer.cap // 2:
+        return []
+    return [
+        cluster_pb2.Problem(
+            reason="JOURNAL_FILLING",
+            message=f"{trimmer.unarchived // MIB} MiB of the journal are not in history; "
+            f"past {trimmer.cap // MIB} MiB, the oldest runs lose their detail",
+            remedy="see that a broker is running and can write its history",
+        )
+    ]

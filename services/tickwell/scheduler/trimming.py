@@ -1,0 +1,110 @@
+"""Keeps the journal and the store bounded, with no broker needed.
+
+Entries go once they are checkpointed and archived. Past a byte cap they go unarchived, but never uncheckpointed.
+"""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections import deque
+
+from tickwell.model import limits
+from tickwell.model.errors import Unavailable
+from tickwell.scheduler.journal import Journal
+from tickwell.store import keys
+from tickwell.store.base import Compacted, Delete, Store
+
+log = logging.getLogger(__name__)
+
+EVERY_SECONDS = 2
+KEY_BYTES = 150  # what the store spends on a key besides its value
+SLICE = 5000  # keys deleted at once
+# Readers that list at one revision, such as a backup, have this long before it may be compacted away.
+COMPACT_LAG_SECONDS = 20
+COMPACT_EVERY_SECONDS = 30
+COMPACT_AFTER_REVISIONS = 1000
+
+
+def first_to_keep(floor: int, archived: int, marks: deque[tuple[int, int]], cap: int) -> int:
+    """`marks` pairs positions with the bytes written before them, oldest first; the last is the head's."""
+    newest = marks[-1][1]
+    within_cap = next(position for position, before in marks if newest - before <= cap)
+    return min(floor, max(archived + 1, within_cap))
+
+
+class Trimmer:
+    def __init__(self, store: Store, journal: Journal, *, compact: bool) -> None:
+        self._store = store
+        self._journal = journal
+        self._compact = compact
+        self._oldest = 0
+        self._marks: deque[tuple[int, int]] = deque()
+        self._revisions: deque[tuple[float, int]] = deque()
+        self._compacted = 0
+        self._compacted_at = time.monotonic()
+        self.cap = limits.JOURNAL_BYTES
+        self.unarchived = 0  # bytes
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(EVERY_SECONDS)
+            with contextlib.suppress(Unavailable, Compacted):
+                if not self._marks:
+                    await self._survey()
+                usage = await self._store.usage()
+                self.cap = min(limits.JOURNAL_BYTES, usage.quota // 4)
+                await self._truncate()
+                if usage.full:
+                    await self._store.reclaim()
+                elif self._compact:
+                    await self._compact_store(pressed=usage.in_use > usage.quota // 2)
+
+    def _mark(self) -> tuple[int, int]:
+        position = self._journal.head.position + 1
+        return position, self._journal.written + position * KEY_BYTES
+
+    async def _survey(self) -> None:
+        """Estimates what earlier holders left, from a few of its parts."""
+        page = await self._store.range(keys.JOURNAL, keys.end_of(keys.JOURNAL), limit=1)
+        head, before = self._mark()
+        self._oldest = keys.position_of(page.items[0].key) if page.items else head
+        marks = deque([(head, before)])
+        for start in reversed(range(self._oldest, head, max(1, (head - self._oldest) // 32))):
+            sample = (await self._store.range(keys.journal(start), keys.journal(start + 4))).items
+            size = KEY_BYTES + sum(len(item.value or b"") for item in sample) // max(1, len(sample))
+            marks.appendleft((start, marks[0][1] - (marks[0][0] - start) * size))
+        self._marks = marks
+
+    async def _truncate(self) -> None:
+        marks, mark = self._marks, self._mark()
+        if mark[1] - marks[-1][1] > self.cap // 4096:
+            marks.append(mark)
+        page = await self._store.range(keys.ARCHIVED)
+        archived = int(page.items[0].value or b"0") if page.items else 0
+        self.unarchived = mark[1] - next(
+            (before for position, before in marks if position > archived), mark[1]
+        )
+        keep = first_to_keep(self._journal.head.floor, archived, marks, self.cap)
+        if keep > max(self._oldest, archived + 1):
+            log.warning(
+                "the journal is over its cap: history will lack entries %d to %d", archived + 1, keep - 1
+            )
+        while self._oldest < keep:
+            end = min(keep, self._oldest + SLICE)
+            await self._journal.fenced([Delete(keys.journal(self._oldest), keys.journal(end))])
+            self._oldest = end
+        while len(marks) > 1 and marks[1][0] <= keep:
+            marks.popleft()
+
+    async def _compact_store(self, *, pressed: bool) -> None:
+        now, revisions = time.monotonic(), self._revisions
+        revisions.append((now, self._journal.revision))
+        while len(revisions) > 1 and now - revisions[1][0] >= COMPACT_LAG_SECONDS:
+            revisions.popleft()
+        seen_at, revision = revisions[0]
+        gap = COMPACT_EVERY_SECONDS / (3 if pressed else 1)
+        worthwhile = revision - self._compacted >= (1 if pressed else COMPACT_AFTER_REVISIONS)
+        if worthwhile and now - seen_at >= COMPACT_LAG_SECONDS and now - self._compacted_at >= gap:
+            await self._store.compact(revision)
+            self._compacted, self._compacted_at = revision, now
