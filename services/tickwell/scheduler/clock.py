@@ -1,8 +1,9 @@
 """What to do when the wall clock is stepped.
 
-Progress never goes back, so a clock that is set back repeats nothing: jobs wait. The exception is a clock that
-leapt far ahead and has been put right, which would strand every job. Progress is then rewound into the span
-that was leapt over, where nothing has run, and the few occurrences that ran beyond it are remembered as spent.
+Progress never goes back, so a clock that is set back repeats nothing: jobs wait. The exception is a clock
+that leapt far ahead and has been put right, which would strand every job. Progress is then rewound into the
+span that was leapt over, where nothing has run, and the few occurrences that ran beyond it are remembered
+as spent.
 """
 
 from tickwell.scheduler.state import State

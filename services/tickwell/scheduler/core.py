@@ -99,7 +99,7 @@ class Core:
                 self._patrolled = state.now
 
     def prepare_to_leave(self, leaving: bool) -> bool:
-        """Holds back new grids, or lets them go again. True if none is running, so that a move loses nothing."""
+        """Holds back new grids, or lets them go. True if none is running, so that a move loses nothing."""
         state = self.state
         if state.leaving != leaving:
             state.leaving = leaving

@@ -154,6 +154,6 @@ class Desk:
 
 
 async def _write(outgoing: asyncio.Queue[dispatch_pb2.SchedulerMessage], context: Context) -> None:
-    """The stream's one writer. Steps fill its queue in order, so no assignment follows its acknowledgement."""
+    """The stream's one writer. Steps fill its queue in order, so no assignment follows its own ack."""
     while True:
         await context.write(await outgoing.get())

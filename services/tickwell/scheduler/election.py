@@ -98,7 +98,7 @@ class Election:
                 await self._store.revoke(owner.lease)
             elif first and time.monotonic() > deadline:
                 raise AlreadyExists(
-                    f"a scheduler named {owner.name} is running at {owner.address}; give this one another --name",
+                    f"a scheduler named {owner.name} runs at {owner.address}; give this one another --name",
                     reason="NAME_TAKEN",
                 )
             else:

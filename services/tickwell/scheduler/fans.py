@@ -190,7 +190,8 @@ def _wind_up(state: State, fan: Fan) -> None:
         return
     del state.fans[fan]
     for piece in fan.pieces:
-        if piece.agent is not None and piece.agent.kept.pop(piece.kept, None):
+        if piece.agent is not None and piece.kept:
+            del piece.agent.kept[piece.kept]
             state.mail[piece.agent].release.append(piece.kept)
     duration = max(0, state.now - fan.started) if fan.started else 0
     lifecycle.end_attempt(state, run, outcome, reason, fan.started, duration, has_output)

@@ -1,8 +1,8 @@
 """The holder's writes to the journal.
 
-Every write compares the role's epoch, so a deposed holder cannot commit. A commit also compares and advances the
-head key. A read cannot settle an unknown outcome, because the write may still land; so the identical transaction
-is sent until the store answers, and then head and role say what happened.
+Every write compares the role's epoch, so a deposed holder cannot commit. A commit also compares and
+advances the head key. A read cannot settle an unknown outcome, because the write may still land; so the
+identical transaction is sent until the store answers, and then head and role say what happened.
 """
 
 import asyncio

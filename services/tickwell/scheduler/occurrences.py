@@ -1,10 +1,11 @@
 """What becomes of an occurrence that is due: overlap and catch-up.
 
-An occurrence that must wait for its slot is not opened. The job's progress simply stays behind it, so a backlog
-of any length costs no memory and no journal, and survives a takeover.
+An occurrence that must wait for its slot is not opened. The job's progress simply stays behind it, so a
+backlog of any length costs no memory and no journal, and survives a takeover.
 
-Lateness alone never makes a run overlap. An occurrence is skipped only once the run before it is known to have
-taken longer than the time between the two, that is, if they would have overlapped with everything on time.
+Lateness alone never makes a run overlap. An occurrence is skipped only once the run before it is known to
+have taken longer than the time between the two, that is, if they would have overlapped with everything on
+time.
 """
 
 from dataclasses import dataclass
@@ -172,7 +173,7 @@ def make_room(state: State, job: Job) -> str:
         return f"{limits.OPEN_RUNS:,} runs of the job were open: run it less often, or give it a timeout"
     if overlap == job_pb2.OVERLAP_QUEUE:
         if len(job.waiting or ()) >= limits.QUEUED_RUNS:
-            return f"{limits.QUEUED_RUNS} runs of the job were waiting: run it less often, or raise max_concurrency"
+            return f"{limits.QUEUED_RUNS} runs were waiting: run the job less often, or raise max_concurrency"
         return ""
     stoppable = [run for run in job.runs if not run.details().stop]
     newer = [run for run in job.waiting or () if run.details().trigger != run_pb2.TRIGGER_BACKFILL]

@@ -20,7 +20,7 @@ async def refuses(address: str) -> bool:
 
 
 async def gone(address: str, tls: Tls) -> None:
-    """Returns once an address that has answered refuses. One that never answered may only be misadvertised."""
+    """Returns once an address that has answered refuses. One that never has may only be misadvertised."""
     async with dial(address, tls) as channel:
         await channel.channel_ready()
         pause = 0.01

@@ -75,6 +75,6 @@ def _own_problems(state: State) -> Iterable[cluster_pb2.Problem]:
     if behind > clock.BEHIND_MS:
         yield cluster_pb2.Problem(
             reason="CLOCK_BEHIND",
-            message=f"the clock of {state.name} is {behind // 1000:,} s behind what has already been scheduled",
+            message=f"the clock of {state.name} is {behind // 1000:,} s behind the journal",
             remedy="set it right; jobs wait rather than repeat an occurrence",
         )

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import deque
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING, Final, TypeAlias
 
 from tickwell.internal.v1 import journal_pb2
 from tickwell.model.runs import QUEUED, RunId
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from tickwell.scheduler.jobs import Job, Policy
     from tickwell.scheduler.lanes import Lane
 
-RunState = run_pb2.RunState.ValueType
+RunState: TypeAlias = run_pb2.RunState.ValueType
 CLOSED: Final = -1
 
 PREPARE: Final = journal_pb2.STAGE_PREPARE

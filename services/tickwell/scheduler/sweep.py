@@ -1,7 +1,7 @@
 """Checkpoints. A sweep writes all that the holder knows into ordinary entries, a slice with each.
 
-Entries hold states, so replay from the start of a whole sweep needs nothing earlier. A slice is part of a fenced
-commit, and so holds only committed state, at its own position.
+Entries hold states, so replay from the start of a whole sweep needs nothing earlier. A slice is part of a
+fenced commit, and so holds only committed state, at its own position.
 """
 
 from collections.abc import Iterator

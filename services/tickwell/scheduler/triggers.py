@@ -33,7 +33,7 @@ def _open(state: State, request: control_pb2.OpenRunsRequest) -> journal_pb2.Rec
         )
     if state.params_bytes + len(request.params) * len(instants) > limits.TRIGGER_PARAMS_BYTES:
         raise LimitExceeded(
-            f"open runs hold {limits.TRIGGER_PARAMS_BYTES // limits.MIB} MiB of params; let some finish first",
+            f"open runs hold {limits.TRIGGER_PARAMS_BYTES // limits.MIB} MiB of params; let some finish",
             reason="TOO_MANY_PARAMS",
             field="params",
         )
@@ -78,7 +78,7 @@ def keep_receipt(receipts: dict[tuple[int, str], journal_pb2.Receipt], receipt: 
 
 def expire_receipts(receipts: dict[tuple[int, str], journal_pb2.Receipt], now: int) -> None:
     excess = len(receipts) - limits.RECEIPTS
-    expired = []
+    expired: list[tuple[int, str]] = []
     for key, receipt in receipts.items():
         if len(expired) >= excess and now - receipt.time < limits.RECEIPT_MS:
             break

@@ -1,6 +1,7 @@
 """Keeps the journal and the store bounded, with no broker needed.
 
-Entries go once they are checkpointed and archived. Past a byte cap they go unarchived, but never uncheckpointed.
+Entries go once they are checkpointed and archived. Past a byte cap they go unarchived, but never
+uncheckpointed.
 """
 
 import asyncio
