@@ -8,7 +8,6 @@
 """
 
 import ast
-import difflib
 import operator
 import re
 from collections.abc import Callable, Mapping
@@ -17,6 +16,7 @@ from typing import Any, NamedTuple
 
 from tickwell.model import limits
 from tickwell.model.errors import InvalidArgument
+from tickwell.model.names import nearest, split_job
 
 # What an agent samples, under the names of tickwell.v1.Load.
 SAMPLED = ("cpu", "memory", "disk", "agent_cpu", "agent_memory", "load", "running", "queued", "pool_size")
@@ -199,15 +199,15 @@ class _Compiler:
             case ast.Call(ast.Name("gauge" | "in_calendar" as kind), [ast.Constant(str(name))], []) if name:
                 return Term(kind, name)
             case ast.Call(ast.Name("is_running"), [ast.Constant(str(job))], []) if job:
-                return Term("is_running", job if "/" in job else f"default/{job}")
+                return Term("is_running", "/".join(split_job(job, self.field)))
             case ast.Name(name) | ast.Call(ast.Name(name)) if name in _FUNCTIONS:
                 raise self.fault(f"cannot read `{ast.unparse(node)}`; write it like {_FUNCTIONS[name]}")
             case ast.Call(ast.Name(name)) if name in METRICS:
                 raise self.fault(f"{name} is a metric, not a function; write it without brackets")
         name = ast.unparse(node.func if isinstance(node, ast.Call) else node)
-        nearest = difflib.get_close_matches(name.lower(), [*METRICS, *_FUNCTIONS, *_TRUTHS], n=1, cutoff=0.55)
+        match = nearest(name, [*METRICS, *_FUNCTIONS, *_TRUTHS])
         known = ", ".join([*METRICS, *_FUNCTIONS.values()])
-        remedy = f"did you mean {_FUNCTIONS.get(nearest[0], nearest[0])}?" if nearest else f"use {known}"
+        remedy = f"did you mean {_FUNCTIONS.get(match, match)}?" if match else f"use {known}"
         raise self.fault(f"unknown metric {name!r}; {remedy}", "UNKNOWN_METRIC")
 
     def _average(self, term: Term, span: ast.expr) -> Term:

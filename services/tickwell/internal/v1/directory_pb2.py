@@ -26,7 +26,7 @@ from tickwell.v1 import flow_pb2 as tickwell_dot_v1_dot_flow__pb2
 from tickwell.v1 import server_pb2 as tickwell_dot_v1_dot_server__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$tickwell/internal/v1/directory.proto\x12\x14tickwell.internal.v1\x1a\x16tickwell/v1/flow.proto\x1a\x18tickwell/v1/server.proto\"\x9b\x02\n\x0bServerState\x12\x0e\n\x06\x62roker\x18\x01 \x01(\t\x12\x0f\n\x07left_at\x18\x02 \x01(\x03\x12;\n\x05\x66lows\x18\x03 \x03(\x0b\x32,.tickwell.internal.v1.ServerState.FlowsEntry\x12(\n\x04owed\x18\x04 \x03(\x0b\x32\x1a.tickwell.internal.v1.Owed\x12\x13\n\x0b\x64\x65\x66initions\x18\x05 \x01(\x03\x12\x0e\n\x06health\x18\x06 \x01(\r\x12\x10\n\x08strained\x18\x07 \x01(\x08\x1aM\n\nFlowsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12.\n\x05value\x18\x02 \x01(\x0b\x32\x1f.tickwell.internal.v1.FlowState:\x02\x38\x01\"\xad\x01\n\tFlowState\x12\x0e\n\x06\x64igest\x18\x01 \x01(\x0c\x12\x12\n\nstarted_at\x18\x02 \x01(\x03\x12\x10\n\x08\x65nded_at\x18\x03 \x01(\x03\x12;\n\x06values\x18\x04 \x03(\x0b\x32+.tickwell.internal.v1.FlowState.ValuesEntry\x1a-\n\x0bValuesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"v\n\x04Owed\x12\x0c\n\x04\x66low\x18\x01 \x01(\t\x12.\n\x05state\x18\x02 \x01(\x0b\x32\x1f.tickwell.internal.v1.FlowState\x12\x0f\n\x07run_job\x18\x03 \x01(\t\x12\x0e\n\x06notify\x18\x04 \x03(\t\x12\x0f\n\x07message\x18\x05 \x01(\t\"\x80\x01\n\x08Question\x12\x38\n\x05\x61\x66ter\x18\x01 \x03(\x0b\x32).tickwell.internal.v1.Question.AfterEntry\x12\x0c\n\x04\x66low\x18\x02 \x01(\t\x1a,\n\nAfterEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"\xce\x01\n\x06\x41nswer\x12\x10\n\x08question\x18\x01 \x01(\x03\x12:\n\x07samples\x18\x02 \x03(\x0b\x32).tickwell.internal.v1.Answer.SamplesEntry\x12\'\n\x06status\x18\x03 \x03(\x0b\x32\x17.tickwell.v1.FlowStatus\x1aM\n\x0cSamplesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12,\n\x05value\x18\x02 \x01(\x0b\x32\x1d.tickwell.internal.v1.Samples:\x02\x38\x01\"+\n\x07Samples\x12 \n\x05loads\x18\x01 \x03(\x0b\x32\x11.tickwell.v1.Loadb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$tickwell/internal/v1/directory.proto\x12\x14tickwell.internal.v1\x1a\x16tickwell/v1/flow.proto\x1a\x18tickwell/v1/server.proto\"\x9b\x02\n\x0bServerState\x12\x0e\n\x06\x62roker\x18\x01 \x01(\t\x12\x0f\n\x07left_at\x18\x02 \x01(\x03\x12;\n\x05\x66lows\x18\x03 \x03(\x0b\x32,.tickwell.internal.v1.ServerState.FlowsEntry\x12(\n\x04owed\x18\x04 \x03(\x0b\x32\x1a.tickwell.internal.v1.Owed\x12\x13\n\x0b\x64\x65\x66initions\x18\x05 \x01(\x03\x12\x0e\n\x06health\x18\x06 \x01(\r\x12\x10\n\x08strained\x18\x07 \x01(\x08\x1aM\n\nFlowsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12.\n\x05value\x18\x02 \x01(\x0b\x32\x1f.tickwell.internal.v1.FlowState:\x02\x38\x01\"\xad\x01\n\tFlowState\x12\x0e\n\x06\x64igest\x18\x01 \x01(\x0c\x12\x12\n\nstarted_at\x18\x02 \x01(\x03\x12\x10\n\x08\x65nded_at\x18\x03 \x01(\x03\x12;\n\x06values\x18\x04 \x03(\x0b\x32+.tickwell.internal.v1.FlowState.ValuesEntry\x1a-\n\x0bValuesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"v\n\x04Owed\x12\x0c\n\x04\x66low\x18\x01 \x01(\t\x12.\n\x05state\x18\x02 \x01(\x0b\x32\x1f.tickwell.internal.v1.FlowState\x12\x0f\n\x07run_job\x18\x03 \x01(\t\x12\x0e\n\x06notify\x18\x04 \x03(\t\x12\x0f\n\x07message\x18\x05 \x01(\t\"\x8f\x01\n\x08Question\x12\x38\n\x05\x61\x66ter\x18\x01 \x03(\x0b\x32).tickwell.internal.v1.Question.AfterEntry\x12\x0c\n\x04\x66low\x18\x02 \x01(\t\x12\r\n\x05lease\x18\x03 \x01(\x03\x1a,\n\nAfterEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"\xce\x01\n\x06\x41nswer\x12\x10\n\x08question\x18\x01 \x01(\x03\x12:\n\x07samples\x18\x02 \x03(\x0b\x32).tickwell.internal.v1.Answer.SamplesEntry\x12\'\n\x06status\x18\x03 \x03(\x0b\x32\x17.tickwell.v1.FlowStatus\x1aM\n\x0cSamplesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12,\n\x05value\x18\x02 \x01(\x0b\x32\x1d.tickwell.internal.v1.Samples:\x02\x38\x01\"+\n\x07Samples\x12 \n\x05loads\x18\x01 \x03(\x0b\x32\x11.tickwell.v1.Loadb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -52,13 +52,13 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_OWED']._serialized_start=574
   _globals['_OWED']._serialized_end=692
   _globals['_QUESTION']._serialized_start=695
-  _globals['_QUESTION']._serialized_end=823
-  _globals['_QUESTION_AFTERENTRY']._serialized_start=779
-  _globals['_QUESTION_AFTERENTRY']._serialized_end=823
-  _globals['_ANSWER']._serialized_start=826
-  _globals['_ANSWER']._serialized_end=1032
-  _globals['_ANSWER_SAMPLESENTRY']._serialized_start=955
-  _globals['_ANSWER_SAMPLESENTRY']._serialized_end=1032
-  _globals['_SAMPLES']._serialized_start=1034
-  _globals['_SAMPLES']._serialized_end=1077
+  _globals['_QUESTION']._serialized_end=838
+  _globals['_QUESTION_AFTERENTRY']._serialized_start=794
+  _globals['_QUESTION_AFTERENTRY']._serialized_end=838
+  _globals['_ANSWER']._serialized_start=841
+  _globals['_ANSWER']._serialized_end=1047
+  _globals['_ANSWER_SAMPLESENTRY']._serialized_start=970
+  _globals['_ANSWER_SAMPLESENTRY']._serialized_end=1047
+  _globals['_SAMPLES']._serialized_start=1049
+  _globals['_SAMPLES']._serialized_end=1092
 # @@protoc_insertion_point(module_scope)

@@ -211,8 +211,11 @@ class Question(_message.Message):
 
     AFTER_FIELD_NUMBER: _builtins.int
     FLOW_FIELD_NUMBER: _builtins.int
+    LEASE_FIELD_NUMBER: _builtins.int
     flow: _builtins.str
-    """Say how this flow stands on each server."""
+    """Say how this flow stands on each of those servers."""
+    lease: _builtins.int
+    """The asker's, for the answers."""
     @_builtins.property
     def after(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """By server: send the samples later than this time, and the latest in any case."""
@@ -222,10 +225,11 @@ class Question(_message.Message):
         *,
         after: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         flow: _builtins.str = ...,
+        lease: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "flow", b"flow"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "flow", b"flow", "lease", b"lease"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
