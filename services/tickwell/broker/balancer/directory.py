@@ -139,7 +139,7 @@ class Directory:
 
     def _leave(self, post: Post, link: Link) -> None:
         if post.link is link:
-            post.detach(now_ms())
+            post.detach(now_ms(), time.monotonic())
             if self.ledger.posts.get(post.name) is post and not self._broker.stopping.is_set():
                 log.info("agent %s has left", post.name)
                 self.ledger.save(post)
@@ -246,7 +246,7 @@ class Directory:
                     page = await store.range(keys.BROKERS, keys.end_of(keys.BROKERS))
                     running = {item.key.removeprefix(keys.BROKERS) for item in page.items}
                     for name in self._orphans(running.__contains__, page.revision):
-                        self.ledger.claim(name).detach(now_ms())
+                        self.ledger.claim(name).detach(now_ms(), time.monotonic())
             await asyncio.sleep(1)
 
     def _orphans(self, is_running: Callable[[str], bool], as_of: int = 1 << 63) -> list[str]:

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Container
 
 from tickwell.broker.balancer.judge import Judge
@@ -46,7 +45,7 @@ class Post:
         self.dropped_at = 0
         # By flow: why its latest one-off action has not been carried out.
         self.faults: dict[str, str] = {}
-        self._away_since = time.monotonic()
+        self._away_since = 0.0
         self._health_at = float("-inf")
         self._book: Rulebook | None = None
         self._terms: dict[str, Term] = {}
@@ -68,10 +67,10 @@ class Post:
         self.claimed.clear()
         self.news, self._book, self._asked, self._running = True, None, set(), {}
 
-    def detach(self, now: int) -> None:
+    def detach(self, now: int, clock: float) -> None:
         self.link = None
         self.state.left_at = self.state.left_at or now
-        self.news, self._away_since = True, time.monotonic()
+        self.news, self._away_since = True, clock
 
     def hear(self, request: JoinRequest, now: int) -> None:
         self.series.add(request.load, now)
