@@ -38,11 +38,11 @@ _IMPLIED = {"tickwell.v1.Job.paused": False, "tickwell.v1.App.auto_scale": True}
 
 
 def is_json(field: FieldDescriptor) -> bool:
-    return bool(field.GetOptions().Extensions[options_pb2.json])  # type: ignore[index]
+    return bool(field.GetOptions().Extensions[options_pb2.json])
 
 
 def is_output_only(field: FieldDescriptor) -> bool:
-    return bool(field.GetOptions().Extensions[options_pb2.output_only])  # type: ignore[index]
+    return bool(field.GetOptions().Extensions[options_pb2.output_only])
 
 
 def is_map(field: FieldDescriptor) -> bool:

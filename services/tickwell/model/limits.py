@@ -27,6 +27,13 @@ PENDING_WRITES = 20_000  # calls waiting in one broker
 MANIFEST_BYTES = 1024 * MIB  # of one Apply, encoded
 BACKUP_BYTES = 16 * 1024 * MIB  # of a backup file, compressed or not
 
+# Files
+MANIFEST_BYTES = 1024 * MIB
+# YAML aliases may add this much to a file, and this many times its own size.
+ALIAS_BYTES = 16 * MIB
+ALIAS_GROWTH = 100
+CSV_TITLE_LINES = 50
+
 # Runs
 QUEUED_RUNS = 100  # of one job, under overlap: queue
 OPEN_RUNS = 10_000  # of one job

@@ -26,6 +26,11 @@ class Spelled:
         return self.text
 
 
+def fraction(text: str) -> float | Spelled:
+    number = float(text)
+    return number if repr(number) == text else Spelled(text, number)
+
+
 def refuse(value: object, wanted: str) -> InvalidArgument:
     found = {dict: "a mapping", list: "a list", type(None): "nothing"}.get(type(value)) or quoted(value)
     return InvalidArgument(f"expected {wanted}, but got {found}", reason="BAD_VALUE")

@@ -1,7 +1,7 @@
 """When a job is due. Times are milliseconds since 1970 UTC.
 
 Invariants:
-- `next(t)` is later than `t` and depends on nothing else, so a schedule may be shared, and asked in any order.
+- `next(t)` is later than `t` and depends on nothing else, so a schedule may be shared.
 - `span` counts exactly the instants that repeated `next` calls would visit.
 - Both end in bounded work. Cron and calendars know no time past limits.END_OF_TIME_MS.
 - A fixed time of day in a gap fires once, as the gap ends; in a repeated span, on the first pass only.

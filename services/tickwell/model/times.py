@@ -126,6 +126,14 @@ def parse_time(value: str | datetime, zone: str = "UTC", field: str = "") -> int
     return min(ms, _LAST_MS)
 
 
+def lacks_offset(value: object) -> bool:
+    """Whether the value is a time that needs a zone."""
+    try:
+        return (value if isinstance(value, datetime) else _read_time(str(value))).tzinfo is None
+    except ValueError:
+        return False
+
+
 def _read_time(text: str) -> datetime:
     # Spreadsheets drop leading zeroes and write slashes. With the year first, neither is ambiguous.
     text = text.strip().upper().replace("/", "-").replace(" UTC", "Z")

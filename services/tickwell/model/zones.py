@@ -10,7 +10,7 @@ from os import path
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
-import tzdata
+import tzdata  # type: ignore[import-untyped]
 
 from tickwell.model.errors import InvalidArgument
 from tickwell.model.names import nearest, quoted

@@ -1,0 +1,79 @@
+"""A file's text, and what the readers of every format share."""
+
+import io
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tickwell.model import limits
+from tickwell.model.errors import InvalidArgument
+from tickwell.model.names import quoted, suggest
+from tickwell.v1.cluster_pb2 import Manifest
+from tickwell.v1.job_pb2 import Job
+
+SECTIONS = tuple(Manifest.DESCRIPTOR.fields_by_name)
+JOB_FIELDS = frozenset(Job.DESCRIPTOR.fields_by_name)
+
+# A section, the line on which one of its items starts, and the item as plain data.
+Item = tuple[str, int, Any]
+
+
+@dataclass
+class Source:
+    name: str
+    text: str
+    # What a reader has to tell that is no error, each with its file and line.
+    notes: list[str] = field(default_factory=list)
+
+    def lines(self, start: int = 0) -> Iterator[str]:
+        """The lines from an offset on, with their ends, and with no second copy of the text."""
+        return (match[0] for match in re.compile(r".*\n|.+").finditer(self.text, start))
+
+    def line_at(self, offset: int) -> int:
+        return self.text.count("\n", 0, offset) + 1
+
+    def fault(self, line: int, problem: str, reason: str = "BAD_FILE") -> InvalidArgument:
+        return InvalidArgument(problem, reason=reason, field=f"{self.name}:{line}")
+
+    def note(self, line: int, message: str) -> None:
+        self.notes.append(f"{self.name}:{line}: {message}")
+
+    def is_section(self, key: str, line: int, seen: set[str]) -> bool:
+        """Judges a top-level key. One that starts with `x-` is the user's own, and is passed over."""
+        if key in seen:
+            raise self.fault(line, f"the key {quoted(key)} appears twice; join the two")
+        seen.add(key)
+        if key in SECTIONS or key.startswith("x-"):
+            return key in SECTIONS
+        remedy = f"use {', '.join(SECTIONS)}, or start a key of your own with x-"
+        raise self.fault(
+            line,
+            f"{quoted(key)} is not a section of a manifest; {suggest(key, [*SECTIONS, 'name'], remedy)}",
+            "UNKNOWN_FIELD",
+        )
+
+    def not_a_list(self, section: str, line: int) -> InvalidArgument:
+        return self.fault(line, f"{section} must be a list, with a name in each item")
+
+
+def load(origin: Path | str | bytes, name: str = "") -> Source:
+    """Reads the file at a path, or takes the bytes of one."""
+    name = name or ("stdin" if isinstance(origin, bytes) else str(origin))
+    try:
+        with io.BytesIO(origin) if isinstance(origin, bytes) else open(origin, "rb") as file:
+            data = file.read(limits.MANIFEST_BYTES + 1)
+    except OSError as error:
+        raise InvalidArgument(f"cannot read it: {error.strerror}", reason="BAD_FILE", field=name) from None
+    if len(data) > limits.MANIFEST_BYTES:
+        problem = f"it is over {limits.MANIFEST_BYTES // limits.MIB:,} MiB; split it"
+        raise InvalidArgument(problem, reason="TOO_LARGE", field=name)
+    try:
+        return Source(name, io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read())
+    except UnicodeDecodeError as error:
+        raise Source(name, "").fault(
+            data.count(b"\n", 0, error.start) + 1,
+            'it is not UTF-8 text; save it as UTF-8 (in a spreadsheet, as "CSV UTF-8")',
+        ) from None
