@@ -48,7 +48,7 @@ _TABLE = {
         ADMINISTER: "CreateToken RevokeToken",
     },
     "tickwell.v1.ClusterService": {READ: "GetStatus", OPERATE: "Apply", ADMINISTER: "Backup Restore"},
-    "tickwell.internal.v1.DispatchService": {WORK: "Attach"},
+    "tickwell.internal.v1.DispatchService": {WORK: "Attach Vouch"},
     "tickwell.internal.v1.UplinkService": {WORK: "Join PutOutputs"},
     "tickwell.internal.v1.ControlService": {
         CONTROL: "AwaitDefinitions OpenRuns StopRun ListLiveRuns Describe"

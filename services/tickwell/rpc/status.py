@@ -4,6 +4,7 @@ Those messages are imported on the first error, so that a client that meets none
 """
 
 import re
+from typing import Any
 
 import grpc
 
@@ -42,7 +43,8 @@ def to_error(error: grpc.RpcError, peer: str = "the service") -> TickwellError:
     from google.rpc import error_details_pb2, status_pb2
 
     kind, message = _BY_CODE.get(error.code().name, TickwellError), error.details() or error.code().name
-    packed = next((value for key, value in error.trailing_metadata() or () if key == _DETAILS), None)
+    trailers: Any = error.trailing_metadata() or ()
+    packed = next((value for key, value in trailers if key == _DETAILS), None)
     if not isinstance(packed, bytes):
         return _transport_error(error.code(), message, peer) or kind(message)
     info, bad = error_details_pb2.ErrorInfo(), error_details_pb2.BadRequest()

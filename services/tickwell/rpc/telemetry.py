@@ -30,7 +30,7 @@ _tracer: "Tracer | None" = None
 
 
 def setup(service: str, name: str) -> None:
-    """Starts the exporters that the environment asks for. In a process of several services, the first counts."""
+    """Starts the exporters that the environment asks for. A process keeps its first name."""
     global _tracer
     if not _identity:
         _identity.update({"service.name": f"tickwell-{service}", "service.instance.id": name})
@@ -57,7 +57,7 @@ def prometheus_text() -> str:
 async def serve_metrics(
     address: str | None, healthy: Callable[[], bool] = lambda: True
 ) -> AsyncIterator[str]:
-    """Serves /metrics and /healthz in plain HTTP, and gives the bound address. With no address, does nothing."""
+    """Serves /metrics and /healthz in plain HTTP, if there is an address, and gives the bound one."""
     if not address:
         yield ""
         return

@@ -1,7 +1,8 @@
 """The store inside `tickwell up`. It keeps etcd's contract and limits, so that nothing above can tell.
 
-Reads and watches are served from memory. A write holds the lock from its compare until the disk has it, and only
-then changes memory, so nothing is seen that a crash could take back. A caller's cancellation does not stop it.
+Reads and watches are served from memory. A write holds the lock from its compare until the disk has it, and
+only then changes memory, so nothing is seen that a crash could take back. Cancelling its caller does not
+stop it.
 """
 
 import asyncio

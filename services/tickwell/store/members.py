@@ -1,8 +1,8 @@
 """The members of an etcd cluster, and which of them a call goes to.
 
 One gRPC channel over several addresses never leaves a frozen member, so each member has its own. A call that
-fails moves later calls on to the next member. A watch or a slow call stays where it is until that member fails a
-probe which another passes: leaving costs a fresh listing, and when all are slow it would gain nothing.
+fails moves later calls on to the next member. A watch or a slow call stays where it is until that member
+fails a probe which another passes: leaving costs a fresh listing, and gains nothing when all are slow.
 """
 
 import asyncio

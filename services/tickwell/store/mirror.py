@@ -48,7 +48,8 @@ async def pages(
         if not more:
             return
         if page.more:
-            start, scope = items[-1].key + "\0", os.path.commonprefix([items[0].key, items[-1].key])
+            start = items[-1].key + "\0"
+            scope = os.path.commonprefix([items[0].key, items[-1].key])  # noqa: RUF071 (keys are no paths)
             size = sum(len(key) + len(value or b"") for key, value, _ in items)
             limit = max(1, min(most, limit * 8, PAGE_BYTES * len(items) // size))
         else:

@@ -39,7 +39,8 @@ class Versions:
 
     def keys(self, start: str, end: str) -> Iterator[str]:
         """The key `start` if there is no `end`, else those up to it."""
-        return iter(self.live.irange(start, end or start, inclusive=(True, not end)))
+        keys: Iterator[str] = self.live.irange(start, end or start, inclusive=(True, not end))
+        return keys
 
     def range(self, start: str, end: str, limit: int, revision: int) -> Page:
         revision = revision or self.revision

@@ -1,0 +1,21 @@
+"""Starts real servers on loopback, for the tests, the benchmarks and the scripts. Knows nothing of pytest."""
+
+from harness.certificates import Authority
+from harness.cluster import Cluster, Service
+from harness.etcd import Etcd
+from harness.polling import async_eventually, eventually
+from harness.postgres import Postgres
+from harness.process import Process, free_port, program
+
+__all__ = [
+    "Authority",
+    "Cluster",
+    "Etcd",
+    "Postgres",
+    "Process",
+    "Service",
+    "async_eventually",
+    "eventually",
+    "free_port",
+    "program",
+]
