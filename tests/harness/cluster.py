@@ -34,7 +34,7 @@ ANY_PORT = "127.0.0.1:0"
 
 
 class Service(Process):
-    """A broker, scheduler, agent or `up`. Once ready it has `grpc` and `http`, and keeps them on a restart."""
+    """A broker, scheduler, agent or `up`. Its `grpc` and `http` addresses stay the same over a restart."""
 
     def __init__(self, kind, name, flags, folder, env):
         super().__init__(name, [*TICKWELL, kind, *flags], folder / f"{kind}-{name}.log", env=env, cwd=folder)
@@ -54,7 +54,7 @@ class Service(Process):
 
 
 class Cluster:
-    """`etcd` is an Etcd, or None for `up` on its embedded store. With `tls`, an Authority, every link has TLS.
+    """`etcd` is an Etcd, or None for `up` on its own store. With `tls`, an Authority, every link has TLS.
 
     `env` goes to every process. Extra flags come last, so they override the ones given here.
     """
@@ -171,7 +171,7 @@ class Cluster:
         return self.cli("token", "create", name, "--role", role, *scope).strip()
 
     def with_store(self, work):
-        """Returns `await work(store)` on the cluster's own prefix. It works from sync and async code alike."""
+        """Returns `await work(store)` on the cluster's prefix, from sync and async code alike."""
 
         async def run():
             store = await open_store(self.store_options)

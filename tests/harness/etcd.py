@@ -1,5 +1,6 @@
 """A real etcd of one or more members, on free loopback ports."""
 
+import dataclasses
 import os
 import platform
 import uuid
@@ -9,6 +10,7 @@ import grpc
 from aetcd import rpc
 
 from harness.process import Process, free_port, program
+from tickwell.store.keys import end_of
 from tickwell.store.open import StoreOptions
 
 _OPTIONS = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
@@ -88,6 +90,22 @@ class Etcd:
         if self.tls:
             fields = {"etcd_ca": self.tls.ca, "etcd_cert": self.tls.cert, "etcd_key": self.tls.key} | fields
         return StoreOptions(**{"etcd": self.urls, "prefix": prefix or f"/{uuid.uuid4().hex[:12]}/"} | fields)
+
+    def require_password(self, options):
+        """Turns authentication on. Returns the options with a user who may use their prefix and no more."""
+        password, prefix = uuid.uuid4().hex, options.prefix
+        keys = rpc.Permission(permType="READWRITE", key=prefix.encode(), range_end=end_of(prefix).encode())
+        with self.members[0].channel() as channel:
+            auth = rpc.AuthStub(channel)
+            for name in ("root", "tickwell"):
+                auth.UserAdd(
+                    rpc.AuthUserAddRequest(name=name, password=password, options=rpc.UserAddOptions())
+                )
+                auth.RoleAdd(rpc.AuthRoleAddRequest(name=name))
+                auth.UserGrantRole(rpc.AuthUserGrantRoleRequest(user=name, role=name))
+            auth.RoleGrantPermission(rpc.AuthRoleGrantPermissionRequest(name="tickwell", perm=keys))
+            auth.AuthEnable(rpc.AuthEnableRequest())
+        return dataclasses.replace(options, etcd_user="tickwell", etcd_password=password)
 
     def close(self):
         for member in self.members:
