@@ -81,6 +81,8 @@ CONSOLE_SESSIONS_PER_TOKEN = 100
 CONSOLE_SESSION_MS = 12 * 3_600_000  # idle
 CONSOLE_LINK_MS = 24 * 3_600_000  # a one-time sign-in link
 CONSOLE_FORM_BYTES = 1 * MIB
+CONSOLE_OUTPUT_BYTES = 256 * KIB  # of a run, on its page; the download has the rest
+CONSOLE_TASKS = 200  # of a run, on its page
 
 # Calls
 MESSAGE_BYTES = 32 * MIB
