@@ -1,48 +1,74 @@
 """The broker's HTTP port: the console, /metrics and /healthz."""
 
-import os
-import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING
 
 from aiohttp import web
 
-from tickwell.model.errors import FailedPrecondition
+from tickwell.broker.context import Broker
+from tickwell.console.app import Console
+from tickwell.console.connection import connect
+from tickwell.model.errors import PermissionDenied, TickwellError, Unauthenticated
 from tickwell.rpc import telemetry
+from tickwell.rpc.access import Tokens
+from tickwell.rpc.permissions import READ, authorize
+from tickwell.rpc.server import cannot_listen
+from tickwell.rpc.tls import is_loopback, join_address, split_address
+from tickwell.sdk.client import AsyncClient
 
-if TYPE_CHECKING:
-    from tickwell.broker.context import Broker
+_READ_METRICS = READ._replace(cluster_wide=True)
+_REFUSALS = {Unauthenticated: 401, PermissionDenied: 403}
+_RELAYED = ("Forwarded", "X-Forwarded-For")
 
 
 @asynccontextmanager
-async def serve_http(broker: "Broker", grpc_address: str) -> AsyncIterator[str]:
+async def serve_http(broker: Broker, grpc_address: str) -> AsyncIterator[str]:
     """Listens for as long as the context lasts, and gives the address that it bound."""
     listen, tls = broker.options.http, broker.options.tls
-    host, _, port = listen.rpartition(":")
+    host, port = split_address(listen, "--http")
+    context = tls.http_context(listen)
+    async with await connect(grpc_address, tls) as client:
+        app = build_app(broker, client, local=is_loopback(host) and context is None)
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+        await runner.setup()
+        try:
+            try:
+                await web.TCPSite(runner, host, port, ssl_context=context).start()
+            except OSError as error:
+                raise cannot_listen(listen, "--http", error) from None
+            yield join_address(host, runner.addresses[0][1])
+        finally:
+            await runner.cleanup()
+
+
+def build_app(broker: Broker, client: AsyncClient, *, local: bool) -> web.Application:
+    """`local` is plain HTTP on loopback, which only this machine reaches."""
 
     async def healthz(request: web.Request) -> web.Response:
+        if broker.stopping.is_set():
+            return web.Response(status=503, text="stopping\n")
         return web.Response(text="ok\n")
 
     async def metrics(request: web.Request) -> web.Response:
-        return web.Response(body=telemetry.prometheus_text(), content_type="text/plain")
-
-    app = web.Application()
-    app.add_routes([web.get("/healthz", healthz), web.get("/metrics", metrics)])
-    context = None
-    if tls.cert:
-        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-        context.load_cert_chain(tls.cert, tls.key)
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
-    await runner.setup()
-    try:
         try:
-            await web.TCPSite(runner, host.strip("[]"), int(port), ssl_context=context).start()
-        except OSError as error:
-            raise FailedPrecondition(
-                f"cannot listen on {listen} ({os.strerror(error.errno or 0)}); choose another with --http",
-                reason="CANNOT_LISTEN",
-            ) from None
-        yield f"{host}:{runner.addresses[0][1]}"
-    finally:
-        await runner.cleanup()
+            if not local or any(header in request.headers for header in _RELAYED):
+                await _check_scraper(broker.tokens, request.headers.get("Authorization", ""))
+        except TickwellError as error:
+            status = _REFUSALS.get(type(error), 503)
+            return web.Response(status=status, text=f"{error}\n", headers={"WWW-Authenticate": "Bearer"})
+        headers = {"Content-Type": telemetry.PROMETHEUS_CONTENT_TYPE}
+        return web.Response(body=telemetry.prometheus_text().encode(), headers=headers)
+
+    console = Console(client, local=local)
+    console.add_open("GET", "/healthz", healthz)
+    console.add_open("GET", "/metrics", metrics)
+    return console.app
+
+
+async def _check_scraper(tokens: Tokens, authorization: str) -> None:
+    scheme, _, secret = authorization.partition(" ")
+    if scheme.lower() != "bearer":
+        raise Unauthenticated(
+            "/metrics needs the header `Authorization: Bearer TOKEN`, with a viewer's token"
+        )
+    authorize(_READ_METRICS, await tokens.authenticate(secret.strip()), "/metrics")
