@@ -27,12 +27,13 @@ async def connect(grpc_address: str, tls: Tls) -> AsyncClient:
     host = _WILDCARDS.get(host, host)
     options: dict[str, Any] = {"token": _NOBODY, "timeout": _TIMEOUT_SECONDS}
     if not tls.cert:
-        return AsyncClient(join_address(host, port), tls=Tls(insecure=True), **options)
+        return AsyncClient(join_address(host, port), insecure=True, **options)
+    name = await _certified_name(host, port, tls)
 
     class PinnedClient(AsyncClient):
-        _wire = _NamingWire(await _certified_name(host, port, tls))
+        _wire = _NamingWire(name)
 
-    return PinnedClient(join_address(host, port), tls=Tls(ca=tls.cert), **options)
+    return PinnedClient(join_address(host, port), tls_ca=tls.cert, **options)
 
 
 class _NamingWire(AsyncWire):

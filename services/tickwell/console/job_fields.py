@@ -12,6 +12,10 @@ from tickwell.v1.job_pb2 import Job
 Kind = Literal["text", "word", "list", "map", "json", "json_list"]
 
 _NOT_FOR_JOBS = ("flow", "test")  # kinds of alert
+_HELP = {
+    "name": 'Unique in its app. Letters, digits, ".", "_" and "-".',
+    "paused": "A paused job has no occurrences but can be triggered.",
+}
 
 
 @dataclass(frozen=True)
@@ -61,9 +65,7 @@ def _field(
         widget, options = ("select", [("true", "On"), ("false", "Off")]) if inner else ("switch", [])
     elif rows or path in ("description", "cwd"):
         kind = "text"
-    comment = COMMENTS[proto.full_name.removeprefix("tickwell.v1.")]
-    if path == "paused":
-        comment = comment.partition(" If unset")[0]  # the rest is about the API
+    comment = _HELP.get(path) or COMMENTS[proto.full_name.removeprefix("tickwell.v1.")]
     label = label or words(inner or outer)
     return Field(path, label, kind, widget, options, comment + note, example, width, rows, choice)
 

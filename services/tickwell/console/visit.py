@@ -70,7 +70,7 @@ async def read_form(request: web.Request) -> dict[str, str]:
 
 @dataclass
 class Visit:
-    """One request of a signed-in user. `client` carries that user's token, so the API decides what they get."""
+    """One request of a signed-in user. `client` carries their token, so the API decides what they get."""
 
     request: web.Request
     session: Session

@@ -24,10 +24,6 @@ _TONES = {
     for word in words.split()
 }
 _UNITS = (("d", DAY_MS), ("h", HOUR_MS), ("min", MINUTE_MS), ("s", SECOND_MS))
-_ADDED_BY_THE_SERVER = frozenset(
-    {"etag", "sub_app", "created_at", "updated_at", "next_times", "schedule_text", "set"}
-    | {"job_count", "sub_apps", "status", "activations"}
-)
 
 
 def words(name: str) -> str:
@@ -84,7 +80,7 @@ def span(ms: float) -> str:
         return f"{round(ms, 1 if ms < 10 else 0):g} ms"
     if ms < MINUTE_MS:
         return f"{round(ms / SECOND_MS, 1):g} s"
-    parts, rest = [], int(ms)
+    parts, rest = list[str](), int(ms)
     for unit, scale in _UNITS:
         number, rest = divmod(rest, scale)
         if number or parts:
@@ -138,8 +134,7 @@ def settings(record: Record) -> list[tuple[str, str]]:
             else:
                 yield prefix + name, ", ".join(map(str, value)) if isinstance(value, list) else _text(value)
 
-    fields = record.to_dict(defaults=False)
-    own = {name: value for name, value in fields.items() if name not in _ADDED_BY_THE_SERVER}
+    own = record.definition()
     return list(flatten(own | {name: as_json(own[name]) for name in ("params", "shards") if name in own}, ""))
 
 

@@ -33,6 +33,7 @@ from tickwell.v1 import calendar_pb2, job_pb2
 routes = Routes()
 
 _TIMES_SHOWN = 5
+_FOR_AN_EDIT = ("etag", "set", "next_times")
 
 
 class Preview(NamedTuple):
@@ -66,7 +67,7 @@ async def create_copy(visit: Visit) -> web.Response:
 
 @routes.get("/jobs/{app}/{name}/edit", needs="UpdateJob")
 async def edit_job(visit: Visit) -> web.Response:
-    job, zone = await _stored(visit, job_key(visit))
+    job, zone = await _stored(visit, job_key(visit), *_FOR_AN_EDIT)
     texts = texts_of(job, zone)
     return await _show_form(visit, job_key(visit), Edit(job, [], texts, texts, {}))
 
@@ -74,7 +75,7 @@ async def edit_job(visit: Visit) -> web.Response:
 @routes.post("/jobs/{app}/{name}/edit", needs="UpdateJob")
 async def update_job(visit: Visit) -> web.Response:
     key = job_key(visit)
-    edit = read_edit(*await _stored(visit, key), visit.form, fresh=False)
+    edit = read_edit(*await _stored(visit, key, *_FOR_AN_EDIT), visit.form, fresh=False)
     for name in {"app", "name"}.intersection(edit.changed):
         edit.errors[name] = "a job keeps its app and name; copy it, then delete this one"
     if not edit.errors:
@@ -94,9 +95,8 @@ async def _create(visit: Visit, start: dict[str, Any], zone: str) -> web.Respons
     if "name" not in edit.job:
         edit.errors.setdefault("name", "give the job a name")
     if not edit.errors:
-        fields = {name: value for name, value in edit.job.items() if name not in ("name", "etag")}
         try:
-            job = await visit.client.jobs.create(edit.job["name"], **fields)
+            job = await visit.client.jobs.create(**edit.job)
             key = f"{job.app}/{job.name}"
             return visit.done(f"Created {key}.", then=job_url(key))
         except TickwellError as error:
@@ -115,10 +115,11 @@ def _note(edit: Edit, error: TickwellError) -> None:
     edit.errors.update(place(error, edit.texts))
 
 
-async def _stored(visit: Visit, key: str) -> tuple[dict[str, Any], str]:
+async def _stored(visit: Visit, key: str, *extras: str) -> tuple[dict[str, Any], str]:
     """A job in the manifest's vocabulary, and the zone that its times are read in."""
     job = await visit.client.jobs.get(key)
-    return job.to_dict(defaults=False), job.timezone or await _app_zone(visit, job.app)
+    fields = job.definition() | {name: getattr(job, name) for name in extras}
+    return fields, job.timezone or await _app_zone(visit, job.app)
 
 
 async def _app_zone(visit: Visit, app: str) -> str:
@@ -165,7 +166,7 @@ def _zones() -> list[str]:
 @routes.post("/jobs/preview", needs="CreateJob")
 async def preview_job(visit: Visit) -> web.Response:
     key = visit.query("job")
-    job, zone = await _stored(visit, key) if key else ({}, "UTC")
+    job, zone = await _stored(visit, key, *_FOR_AN_EDIT) if key else ({}, "UTC")
     return html(
         "preview.html", preview=await _preview(visit, read_edit(job, zone, visit.form, fresh=not key))
     )
@@ -193,8 +194,8 @@ async def _foresee(visit: Visit, edit: Edit) -> Preview:
     calendar = await _calendar(visit, job.calendar) if job.calendar else None
     key = f"{app}/{edit.job.get('name', '')}"
     schedule = compile_schedule(job, anchor=now, zone=zone, calendar=calendar, key=key)
-    if "next_times" in edit.job and set(TIMING_FIELDS).isdisjoint(edit.changed):
-        upcoming = [times.parse_time(text) for text in edit.job["next_times"]]  # in the phase that it has
+    if edit.job.get("next_times") and set(TIMING_FIELDS).isdisjoint(edit.changed):
+        upcoming = [times.parse_time(time) for time in edit.job["next_times"]]  # in the phase that it has
     else:
         check_can_fire(job, schedule, now)
         upcoming = schedule.upcoming(now, _TIMES_SHOWN) if schedule and not schedule.delay else []
@@ -204,5 +205,5 @@ async def _foresee(visit: Visit, edit: Edit) -> Preview:
 async def _calendar(visit: Visit, name: str) -> calendar_pb2.Calendar:
     async for calendar in visit.client.calendars.list():
         if calendar.name == name:
-            return from_plain(calendar_pb2.Calendar, calendar.to_dict(defaults=False))
+            return from_plain(calendar_pb2.Calendar, calendar.definition())
     raise InvalidArgument(f"there is none named {quoted(name)}; choose one from the list", field="calendar")
