@@ -25,7 +25,7 @@ DEFINITION_BYTES = 256 * KIB  # any one stored definition
 TOKENS = 10_000
 PENDING_WRITES = 20_000  # calls waiting in one broker
 MANIFEST_BYTES = 1024 * MIB  # of one Apply, encoded
-BACKUP_BYTES = 16 * 1024 * MIB  # of a backup file, compressed or not
+BACKUP_BYTES = 4096 * MIB  # of a backup's contents, uncompressed
 
 # Files
 MANIFEST_BYTES = 1024 * MIB

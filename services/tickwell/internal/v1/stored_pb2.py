@@ -28,7 +28,7 @@ from tickwell.v1 import job_pb2 as tickwell_dot_v1_dot_job__pb2
 from tickwell.v1 import token_pb2 as tickwell_dot_v1_dot_token__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!tickwell/internal/v1/stored.proto\x12\x14tickwell.internal.v1\x1a\x15tickwell/v1/app.proto\x1a\x1atickwell/v1/calendar.proto\x1a\x15tickwell/v1/job.proto\x1a\x17tickwell/v1/token.proto\"P\n\x07\x43luster\x12\x0e\n\x06\x66ormat\x18\x01 \x01(\r\x12\x12\n\ngeneration\x18\x02 \x01(\t\x12\x0e\n\x06secret\x18\x03 \x01(\t\x12\x11\n\trestoring\x18\x04 \x01(\x08\"*\n\x07Version\x12\x10\n\x08next_uid\x18\x01 \x01(\x04\x12\r\n\x05nonce\x18\x02 \x01(\x0c\"\xe9\x01\n\tStoredJob\x12\x0b\n\x03uid\x18\x01 \x01(\x04\x12\x1d\n\x03job\x18\x02 \x01(\x0b\x32\x10.tickwell.v1.Job\x12\x0f\n\x07sub_app\x18\x03 \x01(\r\x12\x12\n\ncreated_at\x18\x04 \x01(\x03\x12\x12\n\nupdated_at\x18\x05 \x01(\x03\x12\x14\n\x0c\x65\x66\x66\x65\x63tive_at\x18\x06 \x01(\x03\x12\x0e\n\x06\x61nchor\x18\x07 \x01(\x03\x12\x30\n\x04past\x18\x08 \x03(\x0b\x32\".tickwell.internal.v1.PastSchedule\x12\x0b\n\x03set\x18\t \x01(\t\x12\x12\n\nrequest_id\x18\n \x01(\t\"e\n\x0cPastSchedule\x12 \n\x06timing\x18\x01 \x01(\x0b\x32\x10.tickwell.v1.Job\x12\x14\n\x0c\x65\x66\x66\x65\x63tive_at\x18\x02 \x01(\x03\x12\x0e\n\x06\x61nchor\x18\x03 \x01(\x03\x12\r\n\x05until\x18\x04 \x01(\x03\"?\n\tStoredApp\x12\x1d\n\x03\x61pp\x18\x01 \x01(\x0b\x32\x10.tickwell.v1.App\x12\x13\n\x0btimezone_at\x18\x02 \x01(\x03\"M\n\x0eStoredCalendar\x12\'\n\x08\x63\x61lendar\x18\x01 \x01(\x0b\x32\x15.tickwell.v1.Calendar\x12\x12\n\nupdated_at\x18\x02 \x01(\x03\"@\n\x0bStoredToken\x12!\n\x05token\x18\x01 \x01(\x0b\x32\x12.tickwell.v1.Token\x12\x0e\n\x06\x64igest\x18\x02 \x01(\x0c\"i\n\x06Member\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08instance\x18\x02 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x03 \x01(\t\x12\x10\n\x08priority\x18\x04 \x01(\x05\x12\r\n\x05lease\x18\x05 \x01(\x03\x12\r\n\x05ready\x18\x06 \x01(\x08\"\\\n\x0c\x42rokerMember\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\x11\n\tpid_space\x18\x02 \x01(\t\x12\x0b\n\x03pid\x18\x03 \x01(\x05\x12\r\n\x05lease\x18\x04 \x01(\x03\x12\x0f\n\x07history\x18\x05 \x01(\t\"\x1b\n\nSuccession\x12\r\n\x05names\x18\x01 \x03(\t\"%\n\x08Handover\x12\n\n\x02to\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!tickwell/internal/v1/stored.proto\x12\x14tickwell.internal.v1\x1a\x15tickwell/v1/app.proto\x1a\x1atickwell/v1/calendar.proto\x1a\x15tickwell/v1/job.proto\x1a\x17tickwell/v1/token.proto\"d\n\x07\x43luster\x12\x0e\n\x06\x66ormat\x18\x01 \x01(\r\x12\x12\n\ngeneration\x18\x02 \x01(\t\x12\x0e\n\x06secret\x18\x03 \x01(\t\x12\x11\n\trestoring\x18\x04 \x01(\x08\x12\x12\n\nknown_uids\x18\x05 \x01(\x04\"*\n\x07Version\x12\x10\n\x08next_uid\x18\x01 \x01(\x04\x12\r\n\x05nonce\x18\x02 \x01(\x0c\"\xe9\x01\n\tStoredJob\x12\x0b\n\x03uid\x18\x01 \x01(\x04\x12\x1d\n\x03job\x18\x02 \x01(\x0b\x32\x10.tickwell.v1.Job\x12\x0f\n\x07sub_app\x18\x03 \x01(\r\x12\x12\n\ncreated_at\x18\x04 \x01(\x03\x12\x12\n\nupdated_at\x18\x05 \x01(\x03\x12\x14\n\x0c\x65\x66\x66\x65\x63tive_at\x18\x06 \x01(\x03\x12\x0e\n\x06\x61nchor\x18\x07 \x01(\x03\x12\x30\n\x04past\x18\x08 \x03(\x0b\x32\".tickwell.internal.v1.PastSchedule\x12\x0b\n\x03set\x18\t \x01(\t\x12\x12\n\nrequest_id\x18\n \x01(\t\"e\n\x0cPastSchedule\x12 \n\x06timing\x18\x01 \x01(\x0b\x32\x10.tickwell.v1.Job\x12\x14\n\x0c\x65\x66\x66\x65\x63tive_at\x18\x02 \x01(\x03\x12\x0e\n\x06\x61nchor\x18\x03 \x01(\x03\x12\r\n\x05until\x18\x04 \x01(\x03\"?\n\tStoredApp\x12\x1d\n\x03\x61pp\x18\x01 \x01(\x0b\x32\x10.tickwell.v1.App\x12\x13\n\x0btimezone_at\x18\x02 \x01(\x03\"M\n\x0eStoredCalendar\x12\'\n\x08\x63\x61lendar\x18\x01 \x01(\x0b\x32\x15.tickwell.v1.Calendar\x12\x12\n\nupdated_at\x18\x02 \x01(\x03\"@\n\x0bStoredToken\x12!\n\x05token\x18\x01 \x01(\x0b\x32\x12.tickwell.v1.Token\x12\x0e\n\x06\x64igest\x18\x02 \x01(\x0c\"i\n\x06Member\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08instance\x18\x02 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x03 \x01(\t\x12\x10\n\x08priority\x18\x04 \x01(\x05\x12\r\n\x05lease\x18\x05 \x01(\x03\x12\r\n\x05ready\x18\x06 \x01(\x08\"\\\n\x0c\x42rokerMember\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\x11\n\tpid_space\x18\x02 \x01(\t\x12\x0b\n\x03pid\x18\x03 \x01(\x05\x12\r\n\x05lease\x18\x04 \x01(\x03\x12\x0f\n\x07history\x18\x05 \x01(\t\"\x1b\n\nSuccession\x12\r\n\x05names\x18\x01 \x03(\t\"%\n\x08Handover\x12\n\n\x02to\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,25 +36,25 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'tickwell.internal.v1.stored
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_CLUSTER']._serialized_start=158
-  _globals['_CLUSTER']._serialized_end=238
-  _globals['_VERSION']._serialized_start=240
-  _globals['_VERSION']._serialized_end=282
-  _globals['_STOREDJOB']._serialized_start=285
-  _globals['_STOREDJOB']._serialized_end=518
-  _globals['_PASTSCHEDULE']._serialized_start=520
-  _globals['_PASTSCHEDULE']._serialized_end=621
-  _globals['_STOREDAPP']._serialized_start=623
-  _globals['_STOREDAPP']._serialized_end=686
-  _globals['_STOREDCALENDAR']._serialized_start=688
-  _globals['_STOREDCALENDAR']._serialized_end=765
-  _globals['_STOREDTOKEN']._serialized_start=767
-  _globals['_STOREDTOKEN']._serialized_end=831
-  _globals['_MEMBER']._serialized_start=833
-  _globals['_MEMBER']._serialized_end=938
-  _globals['_BROKERMEMBER']._serialized_start=940
-  _globals['_BROKERMEMBER']._serialized_end=1032
-  _globals['_SUCCESSION']._serialized_start=1034
-  _globals['_SUCCESSION']._serialized_end=1061
-  _globals['_HANDOVER']._serialized_start=1063
-  _globals['_HANDOVER']._serialized_end=1100
+  _globals['_CLUSTER']._serialized_end=258
+  _globals['_VERSION']._serialized_start=260
+  _globals['_VERSION']._serialized_end=302
+  _globals['_STOREDJOB']._serialized_start=305
+  _globals['_STOREDJOB']._serialized_end=538
+  _globals['_PASTSCHEDULE']._serialized_start=540
+  _globals['_PASTSCHEDULE']._serialized_end=641
+  _globals['_STOREDAPP']._serialized_start=643
+  _globals['_STOREDAPP']._serialized_end=706
+  _globals['_STOREDCALENDAR']._serialized_start=708
+  _globals['_STOREDCALENDAR']._serialized_end=785
+  _globals['_STOREDTOKEN']._serialized_start=787
+  _globals['_STOREDTOKEN']._serialized_end=851
+  _globals['_MEMBER']._serialized_start=853
+  _globals['_MEMBER']._serialized_end=958
+  _globals['_BROKERMEMBER']._serialized_start=960
+  _globals['_BROKERMEMBER']._serialized_end=1052
+  _globals['_SUCCESSION']._serialized_start=1054
+  _globals['_SUCCESSION']._serialized_end=1081
+  _globals['_HANDOVER']._serialized_start=1083
+  _globals['_HANDOVER']._serialized_end=1120
 # @@protoc_insertion_point(module_scope)
