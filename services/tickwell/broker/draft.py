@@ -25,6 +25,7 @@ class Draft:
         self.job_count = catalog.job_count
         self.staged: dict[str, bytes | None] = {}  # by store key; None deletes
         self.size = 0
+        self.flow_references: dict[str, str] | None = None  # a memo, dropped when a flow is staged
         self._apps: dict[str, StoredApp | None] = {}
         self._added: Counter[str] = Counter()  # by app, and by prefix for what is not a job
         self._placed: Counter[tuple[str, int]] = Counter()
@@ -115,6 +116,8 @@ class Draft:
         name = key.rpartition("/")[2]
         self._added[key.removesuffix(name)] += (value is not None) - (self.encoded(key) is not None)
         self.staged[key] = value
+        if key.startswith(keys.FLOWS):
+            self.flow_references = None
         if key.startswith(keys.APPS) and self._apps.pop(name, None) is not None and name in self._full_below:
             self._full_below[name] = 1  # its sub-apps may have grown
 

@@ -50,6 +50,9 @@ class Leadership:
     def leading(self) -> bool:
         return self._leads.is_set()
 
+    def is_running(self, instance: str) -> bool:
+        return keys.BROKERS + instance in self._brokers.items
+
     @property
     def count(self) -> int:
         return max(1, len(self._brokers.items))
@@ -64,15 +67,13 @@ class Leadership:
             try:
                 await asyncio.wait([duty])
             finally:
-                await _cancel({duty})
+                await cancel({duty})
                 self._duties.discard(duty)
 
-    async def resign(self) -> None:
-        """Stops this broker's duties for good, and lets another lead."""
+    async def stand_down(self) -> None:
+        """Stops this broker's duties for good. If it has the lead, no other broker can take it meanwhile."""
         self._eligible = False
         await self._step_down()
-        if self.lease:
-            await self._store.revoke(self.lease)
 
     async def run(self) -> None:
         """Raises only if another broker's history rules this one out."""
@@ -89,7 +90,7 @@ class Leadership:
                     self.admitted.set()
                     await asyncio.sleep(0 if await reclaim(self._store) else 5)
         finally:
-            await _cancel(mirrors)
+            await cancel(mirrors)
 
     async def _hold_lease(self) -> None:
         async with Lease(self._store, LEASE_SECONDS) as lease:
@@ -101,7 +102,7 @@ class Leadership:
                 if campaign.done():
                     campaign.result()
             finally:
-                await _cancel({lost, campaign})
+                await cancel({lost, campaign})
                 await self._step_down()
                 self.lease = 0
 
@@ -110,7 +111,7 @@ class Leadership:
         self.admitted.set()
         await self._leader.ready()
         while True:
-            item = self._leader.items.get(keys.LEADING_BROKER)
+            item, revision = self._leader.items.get(keys.LEADING_BROKER), self._leader.revision
             if item is not None and item.value == self.instance.encode() and self._eligible:
                 self.epoch = item.revision
                 self._leads.set()
@@ -120,13 +121,13 @@ class Leadership:
             elif item is None and self._eligible:
                 claim = Put(keys.LEADING_BROKER, self.instance.encode(), self.lease)
                 await self._store.txn({keys.LEADING_BROKER: 0}, [claim])
-            if self._leader.items.get(keys.LEADING_BROKER) == item:
+            if self._leader.revision == revision:
                 await self._leader.changed()
 
     async def _step_down(self) -> None:
         self._leads.clear()
         self.epoch = 0
-        await _cancel(set(self._duties))
+        await cancel(set(self._duties))
 
     async def _register(self) -> None:
         own = Put(keys.BROKERS + self.instance, self._member.SerializeToString(), self.lease)
@@ -154,10 +155,7 @@ class Leadership:
 
 async def reclaim(store: Store) -> bool:
     """Tries to make a full store writable again."""
-    try:
-        freed = await store.reclaim()
-    except Unavailable:
-        return False
+    freed = await store.reclaim()
     log.warning("the store was full; %s", "it has room again" if freed else "it still is")
     return freed
 
@@ -173,7 +171,8 @@ async def _persist(factory: Callable[[], Coroutine[Any, Any, Any]]) -> None:
             await asyncio.Future()  # done until the next term
 
 
-async def _cancel(tasks: set[asyncio.Task[Any]]) -> None:
+async def cancel(tasks: set[asyncio.Task[Any]]) -> None:
+    """Cancels tasks, each at most once, and waits for them to end."""
     for task in tasks:
         if not task.cancelling():
             task.cancel()

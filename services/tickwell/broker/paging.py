@@ -2,10 +2,15 @@
 
 import base64
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from google.protobuf.message import Message
 
 from tickwell.model import limits
 from tickwell.model.errors import InvalidArgument
+
+M = TypeVar("M", bound=Message)
 
 DEFAULT_PAGE_SIZE = 100
 # A page ends early past this, to stay under gRPC's 4 MiB a message.
@@ -42,3 +47,18 @@ def page_of(names: Iterable[str], size: int, token: str) -> tuple[list[str], str
     start = bisect_right(ordered, from_token(token))
     page = ordered[start : start + page_size(size)]
     return page, to_token(page[-1]) if start + len(page) < len(ordered) else ""
+
+
+def page_of_messages(
+    names: Iterable[str], show: Callable[[str], M], size: int, token: str
+) -> tuple[list[M], str]:
+    """As `page_of`, but gives each name's message, and ends the page early if they are large."""
+    page, next_token = page_of(names, size, token)
+    shown: list[M] = []
+    room = PAGE_BYTES
+    for name in page:
+        shown.append(show(name))
+        room -= shown[-1].ByteSize()
+        if room <= 0 and name != page[-1]:
+            return shown, to_token(name)
+    return shown, next_token

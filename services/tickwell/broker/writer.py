@@ -20,19 +20,19 @@ from google.protobuf.message import Message
 from tickwell.broker.catalog import Catalog
 from tickwell.broker.draft import Draft
 from tickwell.broker.holder import Holder
+from tickwell.broker.settle import settle
 from tickwell.internal.v1.stored_pb2 import Cluster, Version
 from tickwell.model import limits
 from tickwell.model.errors import FailedPrecondition, LimitExceeded, Unavailable
 from tickwell.model.times import now_ms
 from tickwell.store import keys
-from tickwell.store.base import MAX_OPS, Compacted, Delete, Item, Put, Store
+from tickwell.store.base import MAX_OPS, Delete, Item, Put, Store
 
 T = TypeVar("T")
 
 # Room remains for one more decision's two keys, and for the version.
 _FULL_KEYS = MAX_OPS - 2
 FULL_BYTES = 1024 * 1024
-_SETTLE_SECONDS = 10
 
 
 @dataclass(slots=True)
@@ -175,34 +175,3 @@ def _decide(draft: Draft, work: _Work) -> None:
                 return
     except Exception as error:
         work.refusal = error
-
-
-async def settle(
-    store: Store, expect: dict[str, int], ops: Sequence[Put | Delete], mark: Put
-) -> tuple[int, dict[str, Item]]:
-    """Sends a transaction until its fate is known: its revision, or 0 and the compared keys as they are.
-
-    `mark` is one of `ops`. Its key is among those compared, and no other transaction writes its value.
-    """
-    deadline = asyncio.get_running_loop().time() + _SETTLE_SECONDS
-    resent = False
-    while True:
-        try:
-            outcome = await store.txn(expect, ops)
-            if outcome.succeeded:
-                return outcome.revision, {}
-            item = outcome.current.get(mark.key)
-            # Others may have written since an earlier copy landed, so look back to the revision compared.
-            while resent and item is not None and item.revision > expect[mark.key]:
-                if item.value == mark.value:
-                    return item.revision, {}
-                item = next(iter((await store.range(mark.key, revision=item.revision - 1)).items), None)
-            return 0, outcome.current
-        except (Unavailable, Compacted) as error:
-            if asyncio.get_running_loop().time() >= deadline:
-                raise Unavailable(
-                    f"the write may or may not have taken effect, so repeat it: {error}",
-                    reason="STORE_UNAVAILABLE",
-                ) from error
-            resent = True
-            await asyncio.sleep(0.1)

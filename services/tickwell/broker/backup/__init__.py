@@ -1,0 +1,1 @@
+"""Backup and restore. docs/backup.md describes both, and the file."""

@@ -1,0 +1,194 @@
+"""Restores a backup.
+
+- Nothing is changed until the whole file has been read and its checksum has matched.
+- The first transaction marks the cluster as restoring, under a new generation and secret, and deletes the role
+  key. That fences the holder and every broker's writer.
+- Every later one compares the cluster key, so a second restore fences this one.
+- The old journal stays until the last transaction. It swaps in an entry that ends the open runs as lost, and
+  clears the mark. So a restore that stops at any point is finished by running it again.
+"""
+
+import asyncio
+import contextlib
+import logging
+import secrets
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+
+from tickwell.broker.backup.contents import Contents, Renumbering
+from tickwell.broker.backup.file import Decoder, damaged
+from tickwell.broker.backup.open_runs import Unfinished, read_unfinished, record_lost
+from tickwell.broker.context import Broker
+from tickwell.broker.settle import settle
+from tickwell.broker.writer import FULL_BYTES
+from tickwell.internal.v1.journal_pb2 import Counters, Entry, Head
+from tickwell.internal.v1.stored_pb2 import Cluster, Version
+from tickwell.model.errors import Conflict, FailedPrecondition, Unavailable
+from tickwell.model.times import now_ms
+from tickwell.rpc.access import Caller
+from tickwell.store import journal, keys
+from tickwell.store.base import MAX_OPS, Delete, Put
+from tickwell.store.cluster import new_cluster
+from tickwell.store.mirror import pages
+from tickwell.v1.cluster_pb2 import RestoreRequest, RestoreResponse
+
+log = logging.getLogger(__name__)
+
+LOST_REASON = "it was open when the cluster was backed up or restored, so its outcome is unknown"
+_ARCHIVE_SECONDS = 15
+
+
+async def restore(broker: Broker, requests: AsyncIterator[RestoreRequest], caller: Caller) -> RestoreResponse:
+    decoder, contents, replace = Decoder(), Contents(), None
+    async for request in requests:
+        replace = request.replace if replace is None else replace
+        for part in await asyncio.to_thread(decoder.feed, request.data):
+            contents.add(part)
+            await asyncio.sleep(0)
+    decoder.finish()
+    if not contents.summary.generation:
+        raise damaged("it has no summary")
+    # Stopping halfway would leave the cluster at a standstill, so it goes on if the caller goes away.
+    await asyncio.shield(_Restore(broker, contents).run(bool(replace), caller))
+    return RestoreResponse(
+        jobs=len(contents.jobs), apps=sum(key.startswith(keys.APPS) for key in contents.others)
+    )
+
+
+class _Restore:
+    def __init__(self, broker: Broker, contents: Contents) -> None:
+        self._broker = broker
+        self._store = broker.store
+        self._catalog = broker.catalog
+        self._contents = contents
+        self._cluster = new_cluster()
+        self._expect: dict[str, int] = {}
+        self._next_uid = 0
+
+    async def run(self, replace: bool, caller: Caller) -> None:
+        if self._broker.restoring.locked():
+            raise Conflict("this broker is in the middle of a restore; wait for it", reason="RESTORING")
+        async with self._broker.restoring:
+            before = await self._begin(replace)
+            unfinished = await read_unfinished(self._store)
+            await self._let_history_finish(unfinished.position)
+            same_generation = before.generation == self._contents.summary.generation
+            numbers = Renumbering(self._contents, self._cluster.known_uids, same_generation)
+            for step, _ in enumerate(numbers.decide(self._catalog)):
+                if not step % 1000:
+                    await asyncio.sleep(0)
+            self._next_uid = numbers.next_uid
+            await self._write(self._definitions(numbers))
+            await self._write(await self._tokens(caller))
+            await self._broker.history.import_totals(self._cluster.generation, numbers.totals())
+            unfinished.runs.update(numbers.unfinished())
+            await self._finish(unfinished)
+            log.info("restored %d jobs", len(self._contents.jobs))
+
+    async def _begin(self, replace: bool) -> Cluster:
+        """Gives the cluster's record as it was."""
+        while True:
+            await self._catalog.fresh()
+            revision, jobs, self._next_uid = (
+                self._catalog.revision,
+                self._catalog.job_count,
+                self._catalog.next_uid,
+            )
+            (item,) = (await self._store.range(keys.CLUSTER)).items
+            before = Cluster.FromString(item.value or b"")
+            if jobs and not replace and not before.restoring:
+                raise FailedPrecondition(
+                    f"the cluster has {jobs:,} job{'s' * (jobs > 1)}, which a restore replaces; "
+                    "back them up, then restore with --replace",
+                    reason="CLUSTER_NOT_EMPTY",
+                    field="replace",
+                )
+            self._cluster.restoring = True
+            self._cluster.known_uids = before.known_uids or self._next_uid
+            self._expect = {keys.CLUSTER: item.revision, keys.VERSION: revision}
+            fence = [
+                Put(keys.CLUSTER, self._cluster.SerializeToString()),
+                Delete(keys.ROLE),
+                Delete(keys.HANDOVER),
+            ]
+            if landed := await self._try(fence):
+                self._expect[keys.CLUSTER] = landed
+                await self._catalog.reach(landed)
+                return before
+
+    async def _let_history_finish(self, position: int) -> None:
+        """The other brokers have stopped leading, so this one archives what is left of the old journal."""
+        if position and not self._broker.cluster.restoring:
+            with contextlib.suppress(TimeoutError, Unavailable):
+                async with asyncio.timeout(_ARCHIVE_SECONDS):
+                    await self._broker.history.reach(position)
+        await self._broker.leadership.stand_down()
+
+    def _definitions(self, numbers: Renumbering) -> Iterator[Put | Delete]:
+        catalog, contents, now = self._catalog, self._contents, now_ms()
+        # All that goes, goes first, so that no two jobs share a uid even for a moment.
+        leaving = [keys.JOBS + key for key in catalog.jobs.encoded.keys() - numbers.staying]
+        yield from map(
+            Delete, [*leaving, *catalog.unreadable, *(catalog.others.keys() - contents.others.keys())]
+        )
+        yield from (Put(key, value) for key, value in contents.others.items())
+        yield from (Put(keys.JOBS + key, numbers.job(value, now)) for key, value in contents.jobs.items())
+
+    async def _tokens(self, caller: Caller) -> list[Put | Delete]:
+        """The caller's own token is left alone, even if the backup has one of that name."""
+        saved = self._contents.tokens
+        held = {item.key: item.value async for page in pages(self._store, keys.TOKENS) for item in page.items}
+        changes: list[Put | Delete] = [Delete(key) for key in held if key not in saved]
+        changes += [Put(key, value) for key, value in saved.items() if held.get(key) != value]
+        return [change for change in changes if change.key != keys.TOKENS + caller.name]
+
+    async def _finish(self, unfinished: Unfinished) -> None:
+        # Numbers count on, since history keeps the runs whose ids hold them.
+        old = (unfinished.counters, self._contents.summary.counters)
+        counters = Counters(
+            next_seq=max(1, *(each.next_seq for each in old)),
+            next_number=max(1, *(each.next_number for each in old)),
+            high=now_ms(),
+        )
+        entry = Entry(time=counters.high, counters=counters)
+        if unfinished.runs:
+            record_lost(entry, unfinished.runs, LOST_REASON)
+        parts = [
+            Put(keys.journal(at), part) for at, part in enumerate(journal.parts(entry.SerializeToString()), 1)
+        ]
+        for part in parts[1:]:
+            await self._commit([part])
+        self._cluster.restoring, self._cluster.known_uids = False, 0
+        await self._commit(
+            [
+                parts[0],
+                Delete(keys.journal(len(parts) + 1), keys.end_of(keys.JOURNAL)),
+                Put(keys.HEAD, Head(position=len(parts), whole=len(parts), floor=1).SerializeToString()),
+                Delete(keys.ARCHIVED),
+                Put(keys.CLUSTER, self._cluster.SerializeToString()),
+            ]
+        )
+
+    async def _write(self, changes: Iterable[Put | Delete]) -> None:
+        batch: dict[str, Put | Delete] = {}  # a transaction may name a key only once
+        size = 0
+        for change in changes:
+            batch[change.key] = change
+            size += len(change.value) if isinstance(change, Put) else 0
+            if len(batch) == MAX_OPS - 1 or size >= FULL_BYTES - 128 * 1024:
+                await self._commit(list(batch.values()))
+                batch, size = {}, 0
+        await self._commit(list(batch.values()))
+
+    async def _commit(self, changes: Sequence[Put | Delete]) -> None:
+        if self._broker.stopping.is_set():
+            raise Unavailable("the broker is stopping; run the restore again", reason="STOPPING")
+        if not await self._try(changes):
+            raise Conflict("another restore has begun, and takes the place of this one", reason="RESTORING")
+
+    async def _try(self, changes: Sequence[Put | Delete]) -> int:
+        version = Version(next_uid=self._next_uid, nonce=secrets.token_bytes(12))
+        mark = Put(keys.VERSION, version.SerializeToString())
+        revision, _ = await settle(self._store, self._expect, [*changes, mark], mark)
+        if revision:
+            self._expect[keys.VERSION] = revision
+        return revision

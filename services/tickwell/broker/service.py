@@ -1,0 +1,169 @@
+"""Wires a broker together and runs it.
+
+The catalog and the tokens are plain mirrors, and last as long as the process. Everything else belongs to one
+generation, and starts over at the same addresses when a restore begins or ends.
+"""
+
+import asyncio
+import contextlib
+import dataclasses
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from typing import Any, TypeVar
+
+from tickwell.broker.alerts import Alerts
+from tickwell.broker.api.server import build_server
+from tickwell.broker.balancer import Directory
+from tickwell.broker.catalog import Catalog
+from tickwell.broker.context import Broker
+from tickwell.broker.history import History
+from tickwell.broker.holder import Holder
+from tickwell.broker.http import serve_http
+from tickwell.broker.leader import Leadership, cancel, reclaim
+from tickwell.broker.options import BrokerOptions
+from tickwell.broker.writer import Writer
+from tickwell.internal.v1.stored_pb2 import Cluster
+from tickwell.model.errors import Unavailable
+from tickwell.rpc.access import Tokens
+from tickwell.store import keys
+from tickwell.store.base import Store
+from tickwell.store.cluster import await_new_generation, join
+from tickwell.store.mirror import mirror
+
+__all__ = ["BrokerOptions", "serve"]
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+_GRACE_SECONDS = 2.0
+_FULL_CHECK_SECONDS = 5
+
+
+class _Stopped(Exception):
+    pass
+
+
+class _Parts:
+    """Tasks that run for ever. The failure of one ends whatever is awaited through `watch`."""
+
+    def __init__(self, stop: asyncio.Event) -> None:
+        self._stop = stop
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    @contextlib.asynccontextmanager
+    async def running(self, *parts: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+        tasks = {asyncio.create_task(part) for part in parts}
+        self._tasks |= tasks
+        try:
+            yield
+        finally:
+            self._tasks -= tasks
+            await cancel(tasks)
+
+    async def watch(self, awaited: Awaitable[T]) -> T:
+        wanted, stop = asyncio.ensure_future(awaited), asyncio.create_task(self._stop.wait())
+        try:
+            while True:
+                parts = {task for task in self._tasks if not task.done() or task.result()}
+                await asyncio.wait({wanted, stop, *parts}, return_when=asyncio.FIRST_COMPLETED)
+                if stop.done():
+                    raise _Stopped
+                if wanted.done():
+                    return wanted.result()
+        finally:
+            await cancel({wanted, stop})
+
+
+async def serve(
+    options: BrokerOptions,
+    store: Store,
+    stop: asyncio.Event,
+    on_ready: Callable[[str, str], None] | None = None,
+) -> None:
+    """Runs until `stop` is set. `on_ready` is called once, with the gRPC and HTTP addresses."""
+    parts, catalog, tokens = _Parts(stop), Catalog(store), Tokens(store)
+    announced = False
+    with contextlib.suppress(_Stopped):
+        cluster = await parts.watch(join(store))
+        async with parts.running(mirror(store, keys.DEFINITIONS, catalog), tokens.run()):
+            while True:
+                broker = _assemble(options, store, cluster, catalog, tokens)
+                async with _serving(broker, parts) as (listen, http):
+                    options = dataclasses.replace(options, listen=listen, http=http)
+                    if not announced:
+                        announced = True
+                        print(f"tickwell broker ready grpc={listen} http={http}", flush=True)
+                        if on_ready is not None:
+                            on_ready(listen, http)
+                    await parts.watch(_superseded(broker))
+                log.info("starting over after a restore")
+                cluster = await parts.watch(_rejoin(store))
+
+
+def _assemble(
+    options: BrokerOptions, store: Store, cluster: Cluster, catalog: Catalog, tokens: Tokens
+) -> Broker:
+    catalog.listeners.clear()
+    holder = Holder(store, cluster, catalog, options.tls)
+    writer = Writer(store, cluster, catalog, holder)
+    leadership = Leadership(store, options.history_kind, eligible=not cluster.restoring)
+    return Broker(options, store, cluster, catalog, writer, holder, leadership, tokens)
+
+
+@contextlib.asynccontextmanager
+async def _serving(broker: Broker, parts: _Parts) -> AsyncIterator[tuple[str, str]]:
+    """Starts each part after those that it needs, and stops them in the opposite order."""
+    leadership = broker.leadership
+    async with contextlib.AsyncExitStack() as stack:
+        await stack.enter_async_context(parts.running(leadership.run(), broker.holder.run()))
+        for ready in (leadership.admitted.wait, broker.holder.election.ready, broker.tokens.ready):
+            await parts.watch(ready())
+        await parts.watch(broker.catalog.ready())
+
+        broker.history = History(broker)
+        broker.alerts = Alerts(broker)
+        broker.directory = Directory(broker)
+        await parts.watch(broker.history.open())
+        stack.push_async_callback(broker.history.close)
+        await stack.enter_async_context(
+            parts.running(
+                broker.writer.run(),
+                broker.history.run(),
+                broker.alerts.run(),
+                broker.directory.run(),
+                leadership.while_leading(lambda: _keep_room(broker.store)),
+            )
+        )
+
+        server = build_server(broker)
+        listen = await server.start()
+        stack.push_async_callback(server.stop, _GRACE_SECONDS)
+        http = await stack.enter_async_context(serve_http(broker, listen))
+        stack.callback(broker.stopping.set)
+        stack.callback(server.set_serving, False)
+        yield listen, http
+
+
+async def _superseded(broker: Broker) -> None:
+    """Returns when a restore has begun or ended, and this broker's own call to it, if any, is over."""
+    cluster = broker.cluster
+    await await_new_generation(broker.store, cluster.generation, restoring=cluster.restoring)
+    async with broker.restoring:
+        pass
+
+
+async def _rejoin(store: Store) -> Cluster:
+    while True:
+        try:
+            return await join(store)
+        except Unavailable as error:
+            log.warning("cannot read the store: %s", error)
+            await asyncio.sleep(1)
+
+
+async def _keep_room(store: Store) -> None:
+    while True:
+        with contextlib.suppress(Unavailable):
+            if (await store.usage()).full:
+                await reclaim(store)
+        await asyncio.sleep(_FULL_CHECK_SECONDS)
