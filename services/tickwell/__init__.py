@@ -7,7 +7,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tickwell.agent import Agent, Context, Map, handler
+    from tickwell.agent import Agent, Context, Map, Result, gauge, handler
     from tickwell.model.errors import (
         AlreadyExists,
         Conflict,
@@ -67,6 +67,8 @@ __all__ = [
     "Listing",
     "LogChunk",
     "Map",
+    "Result",
+    "gauge",
     "NotFound",
     "Page",
     "PermissionDenied",
@@ -85,7 +87,7 @@ __all__ = [
 
 # Cheapest first: a name is looked for in each in turn.
 _SOURCES = ("model.errors", "v1.records", "sdk.pages", "sdk.runs", "sdk.client", "sdk.blocking")
-_OF_AGENT = ("Agent", "Context", "Map", "handler")
+_OF_AGENT = ("Agent", "Context", "Map", "Result", "gauge", "handler")
 
 # Hidden from type checkers, which would otherwise accept any misspelt name.
 if not TYPE_CHECKING:

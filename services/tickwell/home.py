@@ -27,14 +27,16 @@ class Target(NamedTuple):
 
 class Home:
     def __init__(self, path: Path | str | None = None) -> None:
-        if not (path := path or os.environ.get("TICKWELL_HOME")):
-            import platformdirs
-
-            path = platformdirs.user_data_dir("tickwell")
-        self.path = Path(path).expanduser().absolute()
+        self.path = Path(path or os.environ.get("TICKWELL_HOME") or self.default()).expanduser().absolute()
         self.token_file = self.path / "token"
         self._address_file = self.path / "address"
         self._lock_file = self.path / "lock"
+
+    @staticmethod
+    def default() -> Path:
+        import platformdirs
+
+        return platformdirs.user_data_path("tickwell")
 
     @contextmanager
     def lock(self) -> Iterator[None]:
@@ -46,8 +48,8 @@ class Home:
             while not _try_lock(file.fileno(), fcntl.LOCK_EX):
                 if time.monotonic() > deadline:
                     raise FailedPrecondition(
-                        f"`tickwell up` is already running in {self.path} (pid {self._lock_file.read_text()}); "
-                        "stop it, or set TICKWELL_HOME to another folder",
+                        f"`tickwell up` is already running in {self.path} "
+                        f"(pid {self._lock_file.read_text()}); stop it, or set TICKWELL_HOME to another folder",
                         reason="HOME_IN_USE",
                     )
                 time.sleep(0.01)
@@ -88,7 +90,7 @@ def find_broker(
     token_file: Path | str | None = None,
     home: Path | str | None = None,
 ) -> Target:
-    """Takes each of the brokers and the token from the arguments, else the environment, else the local `up`."""
+    """The brokers and the token, each from the arguments, else the environment, else the local `up`."""
     brokers = brokers or os.environ.get("TICKWELL_BROKER", "")
     listed = brokers if isinstance(brokers, str) else ",".join(brokers)
     addresses = [_address(part.strip()) for part in listed.split(",") if part.strip()]

@@ -1,0 +1,233 @@
+"""tickwell run"""
+
+import codecs
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime, timedelta
+from typing import Any, get_args
+
+import click
+
+from tickwell.cli import output
+from tickwell.cli.commands import (
+    DURATION_MS,
+    Group,
+    client_options,
+    complete_job,
+    connect,
+    limit_option,
+    option,
+    options,
+    split_commas,
+)
+from tickwell.model.errors import InvalidArgument
+from tickwell.model.times import parse_duration
+from tickwell.sdk.blocking import RunHandle
+from tickwell.sdk.runs import LogChunk, RunFailed
+from tickwell.v1.records import Attempt, Run, RunState, Task
+
+
+def _took(work: Run | Task | Attempt) -> str | None:
+    if not work.started_at:
+        return None
+    return output.span(max(0, ((work.finished_at or datetime.now(UTC)) - work.started_at).total_seconds()))
+
+
+def _outcome(work: Run | Task) -> str:
+    said = work.reason or work.error.strip().rpartition("\n")[2]
+    return (
+        output.shorten(said, 160)
+        if said or work.result is None
+        else output.shorten(output.to_json(work.result), 60)
+    )
+
+
+RUN_COLUMNS: dict[str, Callable[[Run], object]] = {
+    "RUN": lambda run: run.id,
+    "JOB": lambda run: run.job,
+    "STATE": lambda run: f"{run.state} x{run.count:,}" if run.count > 1 else run.state,
+    "SCHEDULED": lambda run: run.scheduled_at,
+    "TOOK": _took,
+    "SERVER": lambda run: run.server,
+    "RESULT OR REASON": _outcome,
+}
+
+wait_options = options(
+    option("--wait", is_flag=True, help="Wait for the run to end, and exit with 1 unless it succeeded."),
+    option("--timeout", type=DURATION_MS, help="With --wait: exit with 7 after this long. The run goes on."),
+)
+
+
+@click.group("run", cls=Group)
+def run_command() -> None:
+    """Look at runs and their output; cancel or retry them."""
+
+
+@run_command.command(
+    "list", epilog="tickwell run list hello\ntickwell run list --state failed,timed_out --since 1h"
+)
+@click.argument("job", default="", shell_complete=complete_job)
+@option("--app", default="", help="Only this app.")
+@option("--state", multiple=True, metavar="A,B", help=f"Only these: {', '.join(get_args(RunState))}.")
+@option(
+    "--since", metavar="TIME", help="Only runs scheduled since this time, or within a duration such as 1h."
+)
+@limit_option(50)
+@client_options
+def list_(job: str, app: str, state: tuple[str, ...], since: str | None, limit: int) -> None:
+    """List open runs, then finished ones, newest first."""
+    states: Any = split_commas(state)
+    runs = connect().runs.list(job, app=app, state=states, since=since and _since(since), limit=limit or None)
+    output.show_list(runs, RUN_COLUMNS, "No runs match." if app or state or since else "No runs yet.", limit)
+
+
+def _since(text: str) -> str | timedelta:
+    try:
+        return timedelta(milliseconds=parse_duration(text))
+    except InvalidArgument:
+        return text
+
+
+@run_command.command()
+@click.argument("run")
+@client_options
+def get(run: str) -> None:
+    """Show a run, with its tasks and earlier attempts."""
+    output.show(connect().runs.get(run), _describe)
+
+
+@run_command.command()
+@click.argument("run")
+@option("--follow", "-f", is_flag=True, help="Keep printing until the run has ended.")
+@client_options
+def logs(run: str, follow: bool) -> None:
+    """Print a run's output.
+
+    A terminal is shown control characters as text; a pipe or a file gets the bytes as they were.
+    """
+    chunks = connect().runs.logs(run, follow=follow)
+    if output.wants_json():
+        texts = _decoded(chunks)
+        output.say_json_array(
+            {"attempt": chunk.attempt, "task": chunk.task, "server": chunk.server, "text": text}
+            for chunk, text in texts
+        )
+        return
+    source = None
+    for chunk, text in _decoded(chunks):
+        previous, source = source, (chunk.attempt, chunk.task)
+        if source != (previous or (1, 0)):
+            output.note(f"--- attempt {chunk.attempt}, task {chunk.task}, on {chunk.server}")
+        shown = output.printable(text.replace("\r\n", "\n")).encode() if sys.stdout.isatty() else chunk.data
+        sys.stdout.buffer.write(shown)
+        sys.stdout.flush()
+    if source is None:
+        output.note("The run has no output.")
+
+
+def _decoded(chunks: Iterable[LogChunk]) -> Iterable[tuple[LogChunk, str]]:
+    """A character may be cut between two chunks of a task."""
+    decoders = defaultdict[tuple[int, int], codecs.IncrementalDecoder](
+        lambda: codecs.getincrementaldecoder("utf-8")("replace")
+    )
+    return ((chunk, decoders[chunk.attempt, chunk.task].decode(chunk.data)) for chunk in chunks)
+
+
+@run_command.command()
+@click.argument("run")
+@client_options
+def cancel(run: str) -> None:
+    """Stop a run. It is not retried."""
+    cancelled = connect().runs.cancel(run)
+    output.report(cancelled, f"Cancelled run {cancelled.id} of {cancelled.job}.")
+
+
+@run_command.command()
+@click.argument("run")
+@wait_options
+@client_options
+def retry(run: str, wait: bool, timeout: int | None) -> None:
+    """Run a finished run again, with the same time and params."""
+    report_opened(connect().runs.retry(run), wait, timeout)
+
+
+def report_opened(handle: RunHandle, wait: bool, timeout_ms: int | None) -> None:
+    if not wait and timeout_ms is None:
+        run = handle.opened
+        assert run
+        why = f": {run.reason}" if run.reason else f". Follow it with: tickwell run logs {run.id} --follow"
+        output.report(run, f"Run {run.id} of {run.job} is {run.state}{why}")
+        return
+    run = _wait(handle, None if timeout_ms is None else timeout_ms / 1000)
+    output.show(run, _describe)
+    if run.state != "succeeded":
+        raise RunFailed(run)
+
+
+def _wait(handle: RunHandle, timeout: float | None) -> Run:
+    told = ""
+    with output.progress_bars() as show_bars:
+        for run in handle.watch(timeout):
+            if run.state == "queued" and run.reason not in ("", told):
+                output.note(f"Run {run.id} waits: {(told := run.reason)}")
+            levels = {level.name: (level.succeeded + level.failed, level.total) for level in run.levels}
+            show_bars(levels or {run.state: (0, None)})
+    return run
+
+
+def _describe(run: Run) -> None:
+    output.details(
+        {
+            "run": run.id,
+            "job": run.job,
+            "state": RUN_COLUMNS["STATE"](run),
+            "reason": run.reason,
+            "trigger": run.trigger,
+            "scheduled": run.scheduled_at,
+            "started": run.started_at,
+            "took": _took(run),
+            "attempt": run.attempt if run.attempt > 1 else None,
+            "server": run.server,
+            "result": None if run.result is None else output.to_json(run.result),
+            "error": run.error,
+        }
+    )
+    if sum(level.total for level in run.levels) > 1:
+        output.table(
+            run.levels,
+            {
+                "LEVEL": lambda level: level.name,
+                "TOTAL": lambda level: level.total,
+                "SUCCEEDED": lambda level: level.succeeded,
+                "FAILED": lambda level: level.failed,
+            },
+            "Levels",
+        )
+        output.table(
+            run.tasks,
+            {
+                "TASK": lambda task: task.number,
+                "LEVEL": lambda task: task.level,
+                "ITEM": lambda task: (
+                    None if task.item is None else output.shorten(output.to_json(task.item), 30)
+                ),
+                "STATE": lambda task: task.state,
+                "TOOK": _took,
+                "SERVER": lambda task: task.server,
+                "RESULT OR REASON": _outcome,
+            },
+            "Tasks",
+        )
+    output.table(
+        run.earlier_attempts,
+        {
+            "ATTEMPT": lambda attempt: attempt.number,
+            "STATE": lambda attempt: attempt.state,
+            "STARTED": lambda attempt: attempt.started_at,
+            "TOOK": _took,
+            "SERVER": lambda attempt: attempt.server,
+            "REASON": lambda attempt: attempt.reason,
+        },
+        "Earlier attempts",
+    )
