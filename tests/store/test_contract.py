@@ -25,7 +25,8 @@ async def watched(store, prefix, after, count):
         async for batch in changes:
             batches.append(batch)
             if sum(map(len, batches)) >= count:
-                return batches
+                break
+    return batches
 
 
 async def test_a_range_is_ordered_bounded_and_limited(store):
