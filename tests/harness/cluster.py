@@ -42,14 +42,12 @@ class Service(Process):
         self.grpc = self.http = None
 
     def ready(self):
-        line = self.wait_for(rf"tickwell {'broker' if self.kind == 'up' else self.kind} ready (.*)\n")[1]
+        line = self.wait_for(rf"tickwell {self.kind} ready (.*)\n")[1]
         addresses = dict(re.findall(r"(grpc|http)=(\S+)", line))
         self.grpc, self.http = addresses.get("grpc"), addresses.get("http")
         for flag, address in (("--listen", self.grpc), ("--http", self.http)):
             if address:
                 self.command[len(self.command) - self.command[::-1].index(flag)] = address
-        if self.kind == "up":
-            self.wait_for("tickwell agent ready")
         return self
 
 
@@ -219,14 +217,14 @@ class Cluster:
         """An SDK client that closes with the cluster."""
         from tickwell import Client
 
-        client = Client(self.address, token=token or self.token, tls=self.tls, **options)
+        client = Client(self.address, token=token or self.token, tls_ca=self.tls.ca, **options)
         return self._cleanup.enter_context(client)
 
     def async_client(self, token=None, **options):
         """For `async with`."""
         from tickwell import AsyncClient
 
-        return AsyncClient(self.address, token=token or self.token, tls=self.tls, **options)
+        return AsyncClient(self.address, token=token or self.token, tls_ca=self.tls.ca, **options)
 
     def channel(self, address=None):
         """A blocking channel that carries no token, by default to the first broker that is running."""
