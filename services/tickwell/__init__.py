@@ -7,7 +7,9 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tickwell.agent import Agent, Context, Map, Result, gauge, handler
+    from tickwell.agent.context import Context, Result, gauge
+    from tickwell.agent.embedded import Agent
+    from tickwell.agent.handlers import Map, handler
     from tickwell.model.errors import (
         AlreadyExists,
         Conflict,
@@ -67,11 +69,10 @@ __all__ = [
     "Listing",
     "LogChunk",
     "Map",
-    "Result",
-    "gauge",
     "NotFound",
     "Page",
     "PermissionDenied",
+    "Result",
     "Run",
     "RunFailed",
     "RunHandle",
@@ -82,23 +83,32 @@ __all__ = [
     "Token",
     "Unauthenticated",
     "Unavailable",
+    "gauge",
     "handler",
 ]
 
-# Cheapest first: a name is looked for in each in turn.
-_SOURCES = ("model.errors", "v1.records", "sdk.pages", "sdk.runs", "sdk.client", "sdk.blocking")
-_OF_AGENT = ("Agent", "Context", "Map", "Result", "gauge", "handler")
+_MODULES = {
+    "agent.context": "Context Result gauge",
+    "agent.embedded": "Agent",
+    "agent.handlers": "Map handler",
+    "sdk.blocking": "Client Listing RunHandle",
+    "sdk.client": "AsyncClient",
+    "sdk.pages": "AsyncListing Page",
+    "sdk.runs": "AsyncRunHandle LogChunk RunFailed",
+    "v1.records": (
+        "Alert App ApplyResult Calendar Channel Flow Job JobFields JobStats Run RunState Server Status Token"
+    ),
+}
 
 # Hidden from type checkers, which would otherwise accept any misspelt name.
 if not TYPE_CHECKING:
 
     def __getattr__(name):
-        if name in __all__:
-            for source in ("agent",) if name in _OF_AGENT else _SOURCES:
-                if found := getattr(importlib.import_module(f"tickwell.{source}"), name, None):
-                    globals()[name] = found
-                    return found
-        raise AttributeError(f"module 'tickwell' has no attribute {name!r}")
+        if name not in __all__:
+            raise AttributeError(f"module 'tickwell' has no attribute {name!r}")
+        module = next((module for module, names in _MODULES.items() if name in names.split()), "model.errors")
+        globals()[name] = found = getattr(importlib.import_module(f"tickwell.{module}"), name)
+        return found
 
     def __dir__():
         return __all__

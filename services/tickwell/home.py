@@ -21,8 +21,9 @@ class Target(NamedTuple):
 
     brokers: list[str]
     token: str
-    # The certificate to trust, if the brokers are a local `up` that serves TLS.
+    # Of a local `up`: the certificate to trust if it serves TLS, and whether it was told to do without.
     ca: str | None = None
+    insecure: bool = False
 
 
 class Home:
@@ -49,7 +50,7 @@ class Home:
                 if time.monotonic() > deadline:
                     raise FailedPrecondition(
                         f"`tickwell up` is already running in {self.path} "
-                        f"(pid {self._lock_file.read_text()}); stop it, or set TICKWELL_HOME to another folder",
+                        f"(pid {self._lock_file.read_text()}); stop it, or give this one another --home",
                         reason="HOME_IN_USE",
                     )
                 time.sleep(0.01)
@@ -61,9 +62,9 @@ class Home:
             finally:
                 self._address_file.unlink(missing_ok=True)
 
-    def publish(self, address: str, ca: str | None = None) -> None:
+    def publish(self, address: str, ca: str | None = None, insecure: bool = False) -> None:
         with private_file(self._address_file) as file:
-            file.write(json.dumps({"grpc": address, "ca": ca}).encode())
+            file.write(json.dumps({"grpc": address, "ca": ca, "insecure": insecure}).encode())
 
     def token(self) -> str | None:
         return read_token(self.token_file) if self.token_file.is_file() else None
@@ -81,7 +82,7 @@ class Home:
             published = json.loads(self._address_file.read_bytes())
         except (OSError, ValueError):
             return None
-        return Target([published["grpc"]], self.token() or "", published["ca"])
+        return Target([published["grpc"]], self.token() or "", published["ca"], published["insecure"])
 
 
 def find_broker(

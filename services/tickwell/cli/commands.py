@@ -98,7 +98,7 @@ def variable_of(flag: str) -> str:
     return "TICKWELL_" + flag.removeprefix("--").replace("-", "_").upper()
 
 
-class Parsed(click.ParamType):
+class Parsed(click.ParamType):  # type: ignore[type-arg]  # generic only in the latest releases
     """A value that a function of the text yields."""
 
     envvar_list_splitter = ","

@@ -54,7 +54,7 @@ def field_flags(message: Descriptor, sections: Mapping[str, str]) -> list[click.
 
 
 def _flags(field: FieldDescriptor, name: str, section: str) -> Iterator[Option]:
-    """A nested message has a flag for the whole, and one for each of its fields: --http-url is `http__url`."""
+    """A nested message has a flag for the whole and one for each field: --http-url is `http__url`."""
     flag = "--" + name.replace("__", "-").replace("_", "-")
     comment = COMMENTS[field.full_name.removeprefix("tickwell.v1.")]
     nested = field.message_type

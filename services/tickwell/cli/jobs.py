@@ -191,7 +191,7 @@ def stats(job: str) -> None:
         output.table(
             periods,
             {
-                "PERIOD": str,
+                "PERIOD": lambda name: name,
                 "TRIGGERS": lambda name: periods[name].triggers,
                 "SUCCESSES": lambda name: periods[name].successes,
                 "FAILURES": lambda name: periods[name].failures,

@@ -50,7 +50,11 @@ def wants_json() -> bool:
 
 
 def to_json(value: object, indent: int | None = None) -> str:
-    text = json.dumps(value, indent=indent, ensure_ascii=False)
+    return escape_json(json.dumps(value, indent=indent, ensure_ascii=False))
+
+
+def escape_json(text: str) -> str:
+    """For JSON, and YAML that quotes as JSON does: the same values, with nothing for a terminal to act on."""
     return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 

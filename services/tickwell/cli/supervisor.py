@@ -42,7 +42,7 @@ class AgentProcess:
         self._process.wait()
 
     async def run(self, options: AgentOptions, on_ready: Callable[[], object]) -> int:
-        """Runs an agent until its process ends, and returns its exit status. Cancelling stops it gracefully."""
+        """Returns the exit status once the agent's process ends. Cancelling stops it gracefully."""
         if self._process.returncode is not None:
             self._spawn()
         process, loop = self._process, asyncio.get_running_loop()

@@ -79,8 +79,8 @@ class WholeServer:
             await self._start_scheduler(store, stack, listen)
             await self._watch(_until(lambda: "scheduler ready" in announced.getvalue()))
 
-        address, ca = self._reachable(listen), self._tls.ca and str(Path(self._tls.ca).absolute())
-        self._home.publish(address, ca if self._tls.cert else None)
+        address, ca = self._reachable(listen), str(Path(self._tls.ca).absolute()) if self._tls.ca else None
+        self._home.publish(address, ca, self._tls.insecure)
         await stack.enter_async_context(self._running(self._keep_token(store)))
         client = AsyncClient(address, token=self._home.token(), tls_ca=ca, insecure=self._tls.insecure)
         await stack.enter_async_context(client)

@@ -1,23 +1,14 @@
 """The forms that arguments may take."""
 
 import os
-import re
 from collections.abc import Iterable
-from datetime import datetime
 
-from tickwell.model.times import parse_duration
+from tickwell.model.times import lacks_offset, parse_duration
 from tickwell.sdk.record import DurationLike
-
-_OFFSET = re.compile(r":\d\d(\.\d+)? ?([Zz]|[+-]\d\d(:?\d\d)?)$")
 
 
 def needs_zone(*times: object) -> bool:
-    """Whether any of these times lacks an offset."""
-    return any(
-        time.tzinfo is None if isinstance(time, datetime) else not _OFFSET.search(str(time).strip())
-        for time in times
-        if time is not None
-    )
+    return any(map(lacks_offset, times))
 
 
 def several(values: str | Iterable[str]) -> list[str]:

@@ -54,7 +54,7 @@ def _settle(value: Any) -> Any:
 
 
 @overload
-def _blocking(  # type: ignore[overload-overlap]
+def _blocking(
     method: Callable[Concatenate[Any, P], Coroutine[Any, Any, AsyncRunHandle] | AsyncRunHandle],
 ) -> "Callable[Concatenate[Any, P], RunHandle]": ...
 @overload
@@ -246,6 +246,7 @@ class Client:
         return twin
 
     status = _blocking(AsyncClient.status)
+    apply = _blocking(AsyncClient.apply)
     backup = _blocking(AsyncClient.backup)
     restore = _blocking(AsyncClient.restore)
     close = _blocking(AsyncClient.close)

@@ -2,16 +2,18 @@
 
 import copy
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import aclosing
 from functools import partial
 from pathlib import Path
 from typing import ClassVar, Self
 
 from tickwell.home import check_token, find_broker, private_file
+from tickwell.model.codec import from_plain
 from tickwell.model.errors import InvalidArgument
 from tickwell.model.limits import MIB
 from tickwell.rpc.tls import Tls
+from tickwell.sdk.applying import ApplyProgress, ManifestLike, apply
 from tickwell.sdk.arguments import seconds
 from tickwell.sdk.definitions import AsyncApps, AsyncCalendars, AsyncChannels, AsyncFlows
 from tickwell.sdk.jobs import AsyncJobs
@@ -21,7 +23,7 @@ from tickwell.sdk.record import DurationLike
 from tickwell.sdk.runs import AsyncRuns
 from tickwell.sdk.wire import AsyncWire, Wire
 from tickwell.v1 import cluster_pb2
-from tickwell.v1.records import RestoreResult, Status
+from tickwell.v1.records import ApplyResult, RestoreResult, Status
 
 
 class AsyncClient:
@@ -79,6 +81,24 @@ class AsyncClient:
         """The cluster's counts, and whatever needs attention."""
         return Status(await self._link.call(cluster_pb2.GetStatusRequest(with_series=with_series)))
 
+    async def apply(
+        self,
+        manifest: ManifestLike,
+        *,
+        name: str = "",
+        dry_run: bool = False,
+        set: str = "",
+        prune: bool = False,
+        on_progress: Callable[[ApplyProgress], object] = lambda progress: None,
+    ) -> ApplyResult:
+        """Checks a whole manifest, and then writes it. If it is interrupted, apply it again.
+
+        `manifest` is a path, bytes or a mapping. `name` stands for it in errors.
+        `prune` deletes the jobs that were applied under `set` before and that the manifest no longer has.
+        """
+        head = from_plain(cluster_pb2.ApplyRequest, {"dry_run": dry_run, "set": set, "prune": prune})
+        return await apply(self._link, manifest, name, head, on_progress)
+
     async def backup(self, path: Path | str) -> int:
         """Writes every definition and token to a file that only its owner can read. Returns its size.
 
@@ -94,7 +114,7 @@ class AsyncClient:
     async def restore(self, path: Path | str, *, replace: bool = False) -> RestoreResult:
         """Replaces every definition and token with a backup's. A cluster that has jobs needs `replace`."""
         # Read here: gRPC would turn an error in its iterator into a cancelled call.
-        data = Path(path).read_bytes()
+        data = await self._link.brokers.wire.compute(Path(path).read_bytes)
         starts = range(0, len(data) or 1, MIB)
         request = partial(cluster_pb2.RestoreRequest, replace=replace)
         response = await self._link.upload(

@@ -28,7 +28,7 @@ class AsyncJobs:
         self._link = link
 
     async def create(self, name: str, *, request_id: str = "", **fields: Unpack[JobFields]) -> Job:
-        """Saves a new job, or raises AlreadyExists. A repeat with the same `request_id` returns the same job."""
+        """Saves a new job, or raises AlreadyExists. A repeat of a `request_id` returns the same job."""
         job = await self._message(name, fields, {})
         request = api.CreateJobRequest(job=job, request_id=request_id or new_request_id())
         return Job(await self._link.call(request))

@@ -32,17 +32,15 @@ _TRANSIENT = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
 
 
 @cache
-def method_of(request: type[Message]) -> Method:
+def method_of(descriptor: Any) -> Method:
     """Every method has a request type of its own, declared in its service's file."""
-    services = request.DESCRIPTOR.file.services_by_name.values()
-    [found] = [
-        each for service in services for each in service.methods if each.input_type is request.DESCRIPTOR
-    ]
+    services = descriptor.file.services_by_name.values()
+    [found] = [each for service in services for each in service.methods if each.input_type is descriptor]
     shape = "_".join(
         "stream" if side else "unary" for side in (found.client_streaming, found.server_streaming)
     )
     path = f"/{found.containing_service.full_name}/{found.name}"
-    return Method(path, shape, request, GetMessageClass(found.output_type))
+    return Method(path, shape, GetMessageClass(descriptor), GetMessageClass(found.output_type))
 
 
 class Brokers:
@@ -68,7 +66,7 @@ class Brokers:
             target = self._target = self._target or self._find()
             address = target.brokers[self._turn % len(target.brokers)]
             if address not in self._endpoints:
-                tls = Tls(ca=self._tls.ca or target.ca, insecure=self._tls.insecure)
+                tls = Tls(ca=self._tls.ca or target.ca, insecure=self._tls.insecure or target.insecure)
                 self._endpoints[address] = self.wire.open(address, tls)
             return self._endpoints[address], target
 
@@ -165,7 +163,7 @@ class Link:
     async def call(self, request: Message, *, repeatable: bool = True, deletes: bool = False) -> Any:
         attempts = _Attempts(self.brokers, self.timeout, repeatable)
         try:
-            return await self._exchange(method_of(type(request)), lambda: request, attempts)
+            return await self._exchange(method_of(request.DESCRIPTOR), lambda: request, attempts)
         except NotFound:
             if deletes and attempts.may_have_landed:
                 return None
@@ -173,7 +171,7 @@ class Link:
 
     async def upload(self, kind: type[Message], requests: Callable[[], Iterator[Message]]) -> Any:
         return await self._exchange(
-            method_of(kind), requests, _Attempts(self.brokers, None, repeatable=False)
+            method_of(kind.DESCRIPTOR), requests, _Attempts(self.brokers, None, repeatable=False)
         )
 
     async def stream(
@@ -189,7 +187,10 @@ class Link:
         while True:
             endpoint, target = await attempts.pick()
             call = endpoint.start(
-                method_of(kind), request(), attempts.remaining(), bearer(self.token or target.token)
+                method_of(kind.DESCRIPTOR),
+                request(),
+                attempts.remaining(),
+                bearer(self.token or target.token),
             )
             try:
                 async with aclosing(self.brokers.wire.responses(call)) as responses:

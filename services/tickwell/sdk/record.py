@@ -32,6 +32,10 @@ class Record:
         """Only what was stated, as a manifest holds it."""
         return to_plain(self._message, definition=True)
 
+    def to_proto(self) -> Any:
+        """The protobuf message behind the record."""
+        return self._message
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Record) and self._message == other._message
 
@@ -40,7 +44,7 @@ class Record:
         return f"{type(self).__name__}({fields})"
 
     def __dir__(self) -> list[str]:
-        return [*type(self).__annotations__, "definition", "to_dict"]
+        return [*type(self).__annotations__, "definition", "to_dict", "to_proto"]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._message,)

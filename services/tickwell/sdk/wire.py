@@ -7,8 +7,8 @@ caller's own thread: it needs no loop or thread of its own, and is at home insid
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Iterator
-from typing import Any, NamedTuple, Protocol
+from collections.abc import AsyncGenerator, Callable, Iterator
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import grpc
 from google.protobuf.message import Message
@@ -16,6 +16,7 @@ from google.protobuf.message import Message
 from tickwell.rpc.channels import CHANNEL_OPTIONS, credentials_for
 from tickwell.rpc.tls import Tls
 
+T = TypeVar("T")
 Metadata = tuple[tuple[str, str], ...]
 
 # Someone is waiting for each of these calls, so a frozen broker is given up sooner than between services.
@@ -63,6 +64,7 @@ class Wire(Protocol):
     async def response(self, call: Any) -> Any: ...
     def responses(self, call: Any) -> AsyncGenerator[Any, None]: ...
     async def sleep(self, seconds: float) -> None: ...
+    async def compute(self, work: Callable[[], T]) -> T: ...
 
 
 class AsyncWire:
@@ -85,6 +87,9 @@ class AsyncWire:
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
 
+    async def compute(self, work: Callable[[], T]) -> T:
+        return await asyncio.to_thread(work)
+
 
 class BlockingWire:
     def open(self, address: str, tls: Tls) -> Endpoint:
@@ -105,3 +110,6 @@ class BlockingWire:
 
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
+
+    async def compute(self, work: Callable[[], T]) -> T:
+        return work()

@@ -41,10 +41,9 @@ async def show_runs(client: AsyncClient) -> None:
             for run in reversed(await client.runs.list(app="demo", since=since, limit=50).all()):
                 if run.finished_at and run.id not in shown:
                     shown.add(run.id)
+                    ended = run.finished_at.astimezone()
                     outcome = output.shorten(str(RUN_COLUMNS["RESULT OR REASON"](run)), 60)
-                    output.say(
-                        f"  {run.finished_at.astimezone():%H:%M:%S}  {run.job:<20}{run.state:<11}{outcome}".rstrip()
-                    )
+                    output.say(f"  {ended:%H:%M:%S}  {run.job:<20}{run.state:<11}{outcome}".rstrip())
             sys.stdout.flush()
         output.say("\nThey go on; `tickwell run list` shows the latest. To remove the demo:")
         output.say("  tickwell flow delete demo-backlog && tickwell app delete demo --force")
