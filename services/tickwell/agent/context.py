@@ -55,7 +55,11 @@ class Results:
         for feed in self._feeds:
             level = feed.level
             for index, ok, text in zip(feed.index, feed.ok, feed.value, strict=True):
-                yield Result(level, index, True, _decode(text)) if ok else Result(level, index, False, None, text)
+                yield (
+                    Result(level, index, True, _decode(text))
+                    if ok
+                    else Result(level, index, False, None, text)
+                )
 
 
 class Context:

@@ -161,7 +161,9 @@ def origin_of(module: str) -> Path | None:
 def _import_fault(error: BaseException) -> str:
     fault = f"{type(error).__name__}: {' '.join(str(error).split())}"
     ours = (os.path.dirname(__file__), os.path.dirname(importlib.__file__), "<")
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(ours)]
+    frames = [
+        frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(ours)
+    ]
     if frames:
         return f"{fault} ({frames[-1].filename}, line {frames[-1].lineno})"
     if isinstance(error, ModuleNotFoundError):

@@ -5,8 +5,10 @@ import threading
 import time
 from collections.abc import Callable
 
-from tickwell.agent.secrets import Mask
+from tickwell.agent.mask import Mask
 from tickwell.model import limits
+
+LAST_LINE_BYTES = 300
 
 _FORMAT = logging.Formatter("%(asctime)s.%(msecs)03dZ %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%S")
 _FORMAT.converter = time.gmtime
@@ -24,6 +26,7 @@ class TaskLog:
         self._lock = threading.Lock()
         self._fresh = bytearray()
         self._tail = bytearray()
+        self._latest = b""
         self._size = 0
         self._pieces = 0
         self._closed = False
@@ -37,6 +40,9 @@ class TaskLog:
         if self._logger is None:
             self._logger = _Logger(self._job, self._level, self)
         return self._logger
+
+    def last_line(self) -> str:
+        return self._latest.decode(errors="replace").strip().rpartition("\n")[2]
 
     def write(self, data: bytes) -> None:
         with self._lock:
@@ -72,6 +78,7 @@ class TaskLog:
     def _append(self, data: bytes) -> None:
         room = max(0, limits.TASK_LOG_BYTES - self._size)
         self._size += len(data)
+        self._latest = (self._latest + data[-LAST_LINE_BYTES:])[-LAST_LINE_BYTES:]
         self._fresh += data[:room]
         if len(data) > room:
             self._tail += data[room:]

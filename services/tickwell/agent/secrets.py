@@ -1,54 +1,46 @@
-"""Secrets: reading them for one task, and keeping them out of all that it reports."""
+"""Fills in ${secret:NAME} for one task, from DIR/APP/NAME."""
 
-import json
-import re
-from collections.abc import Iterable
-from urllib.parse import quote, quote_plus
+import os
+from pathlib import Path
 
-HIDDEN = b"***"
-
-
-class Mask:
-    """Replaces secrets in a stream, wherever the borders of its chunks fall."""
-
-    def __init__(self, secrets: Iterable[str]) -> None:
-        forms = {
-            form.encode(errors="surrogateescape")
-            for secret in secrets
-            for form in (secret, json.dumps(secret)[1:-1], *_url_forms(secret))
-            if form
-        }
-        # Longest first, so that a secret which begins with another is hidden whole.
-        self._forms = sorted(forms, key=len, reverse=True)
-        self._pattern = re.compile(b"|".join(map(re.escape, self._forms)) or b"(?!)")
-        self._held = b""
-
-    def hide(self, data: bytes) -> bytes:
-        return self._pattern.sub(HIDDEN, data)
-
-    def feed(self, chunk: bytes) -> bytes:
-        """What is now safe to show. An end that may be the start of a secret waits for the next chunk."""
-        data = self._held + chunk
-        cut = min((_unfinished(data, form) for form in self._forms), default=len(data))
-        for match in self._pattern.finditer(data):
-            if match.start() < cut < match.end():
-                cut = match.start()
-        self._held = data[cut:]
-        return self.hide(data[:cut])
-
-    def flush(self) -> bytes:
-        held, self._held = self._held, b""
-        return self.hide(held)
+from tickwell.agent.mask import Mask
+from tickwell.agent.task import Task, TaskFailure
+from tickwell.model import limits
+from tickwell.model.checks import SECRET
+from tickwell.model.names import NAME
 
 
-def _url_forms(secret: str) -> list[str]:
-    data = secret.encode(errors="surrogateescape")
-    return [quote(data), quote(data, safe=""), quote_plus(data)]
+class Secrets:
+    """Whatever it fills in is masked in the task's log and error from then on."""
 
+    def __init__(self, folder: Path | None, task: Task) -> None:
+        self._folder = folder
+        self._task = task
+        self._values: dict[str, str] = {}
 
-def _unfinished(data: bytes, secret: bytes) -> int:
-    """Where the longest end of `data` begins that is a proper start of `secret`, else its length."""
-    at = data.find(secret[0], max(0, len(data) - len(secret) + 1))
-    while at >= 0 and not secret.startswith(data[at:]):
-        at = data.find(secret[0], at + 1)
-    return len(data) if at < 0 else at
+    def fill(self, text: str) -> str:
+        return SECRET.sub(lambda match: self._get(match[1]), text)
+
+    def _get(self, name: str) -> str:
+        if name not in self._values:
+            self._values[name] = self._read(name)
+            self._task.open_log().mask = Mask(self._values.values())
+        return self._values[name]
+
+    def _read(self, name: str) -> str:
+        # Neither pattern admits a slash or a leading dot, so the path stays in the app's own folder.
+        app = self._task.job.partition("/")[0]
+        if self._folder is None or not NAME.fullmatch(app):
+            raise TaskFailure(f"the job needs secret {name}: start the agent with --secrets DIR")
+        try:
+            with Path(self._folder, app, name).open("rb") as file:
+                data = file.read(limits.SECRET_BYTES + 1)
+        except OSError as error:
+            raise TaskFailure(
+                f"cannot read secret {name} ({error.strerror}): put it in {app}/{name} under the agent's --secrets"
+            ) from None
+        if len(data) > limits.SECRET_BYTES:
+            raise TaskFailure(
+                f"secret {name} is over {limits.SECRET_BYTES:,} bytes: pass the file's path instead"
+            )
+        return os.fsdecode(data).rstrip("\r\n")

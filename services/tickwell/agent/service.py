@@ -56,12 +56,15 @@ class AgentOptions:
         if self.grace < 0:
             raise InvalidArgument(f"{self.grace} is negative; 0 waits for nothing", field="grace")
         if self.secrets and not os.path.isdir(self.secrets):
-            raise InvalidArgument(f"{self.secrets} is not a folder; give the one with APP/NAME", field="secrets")
+            raise InvalidArgument(
+                f"{self.secrets} is not a folder; give the one with APP/NAME", field="secrets"
+            )
 
 
 async def serve(options: AgentOptions, stop: asyncio.Event) -> None:
     """Runs an agent that owns its process, until `stop` is set. Raises TickwellError if it is refused."""
     from tickwell.agent.runtime import Runtime, find_target
+    from tickwell.rpc import telemetry
 
     target = find_target(options)
     # Whatever a handler starts inherits this process's environment.
@@ -69,5 +72,7 @@ async def serve(options: AgentOptions, stop: asyncio.Event) -> None:
         os.environ.pop(name, None)
     # Modules are imported with no loop running, since one may well call asyncio.run().
     await asyncio.to_thread(load_modules, options.modules)
-    runtime = Runtime(options, target, dict(registry), owns_process=True)
+    telemetry.setup("agent", options.name)
+    runtime = Runtime(options, target, dict(registry))
+    runtime.actions.workers.warm()
     await runtime.run(stop, lambda: print(f"tickwell agent ready name={options.name}", flush=True))

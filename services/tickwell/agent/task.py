@@ -30,6 +30,8 @@ class Action(NamedTuple):
     call: Callable[["Context"], Any]
     # Whether it is the user's code in this process, which nothing can force to stop.
     lingers: bool = True
+    # For a job that sets none.
+    timeout: int = 0
 
 
 class Ending(NamedTuple):
@@ -73,14 +75,15 @@ class Host:
 class Spec:
     """An encoded job, parsed once. `handler`, if given, replaces the job's action."""
 
-    __slots__ = ("call", "host", "job", "lane", "lingers", "priority", "timeout")
+    __slots__ = ("call", "encoded", "host", "job", "lane", "lingers", "priority", "timeout")
 
     def __init__(self, host: Host, encoded: bytes, handler: str) -> None:
         self.host = host
+        self.encoded = encoded
         self.job = Job.FromString(encoded)
         self.priority = self.job.priority
-        self.timeout = self.job.timeout.ToMilliseconds()
-        self.lane, self.call, self.lingers = host.action(self.job, handler or self.job.handler)
+        self.lane, self.call, self.lingers, timeout = host.action(self.job, handler or self.job.handler)
+        self.timeout = self.job.timeout.ToMilliseconds() or timeout
 
 
 class Task:

@@ -1,19 +1,26 @@
 """What a handler returns or raises, turned into what can be sent. Worker processes use this too."""
 
+import asyncio
+import time
 import traceback
-from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Iterable, Iterator
+from types import CoroutineType
 from typing import Any
 
 import orjson
 
 from tickwell.agent.handlers import Map
-from tickwell.agent.task import Ending, Task, TaskFailure
+from tickwell.agent.task import DONE, Ending, Task, TaskFailure
 from tickwell.internal.v1 import dispatch_pb2 as pb
 from tickwell.model import limits
 
 PIECE_ITEMS = 5000
 PIECE_BYTES = 256 * limits.KIB
 REASON_LENGTH = 200
+OFFER_AGAIN_SECONDS = 0.005
+
+# Takes a piece of a task's Map, or returns False if there is no room for it yet.
+Offer = Callable[[Task, pb.Mapped], bool]
 
 _OPTIONS = orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
 _OURS = __file__.removesuffix("values.py")
@@ -23,7 +30,35 @@ def encode(value: Any) -> str:
     return "" if value is None else orjson.dumps(value, option=_OPTIONS).decode()
 
 
-def encode_result(value: Any) -> str:
+def settle(
+    task: Task, value: Any, offer: Offer, run: Callable[[Coroutine[Any, Any, Any]], Any] = asyncio.run
+) -> Ending:
+    """The ending of a task whose action returned `value`, on a thread with no event loop."""
+    if type(value) is CoroutineType:
+        value = run(value)
+    if not isinstance(value, Map):
+        return result(value)
+    if isinstance(value.items, AsyncIterable):
+        run(send_map(task, value, offer))
+        return DONE
+    for piece in Pieces(task, value):
+        while not offer(task, piece):
+            time.sleep(OFFER_AGAIN_SECONDS)
+    return DONE
+
+
+async def send_map(task: Task, mapped: Map, offer: Offer) -> None:
+    async for piece in Pieces(task, mapped):
+        while not offer(task, piece):
+            await asyncio.sleep(OFFER_AGAIN_SECONDS)
+        await asyncio.sleep(0)
+
+
+def result(value: Any) -> Ending:
+    if value is None:
+        return DONE
+    if type(value) is Ending:
+        return value
     try:
         data = orjson.dumps(value, option=_OPTIONS)
     except TypeError as error:
@@ -34,7 +69,7 @@ def encode_result(value: Any) -> str:
             f"the result is {len(data):,} bytes, over the limit of {limits.RESULT_BYTES:,}: "
             "store it elsewhere and return where"
         )
-    return data.decode()
+    return Ending(DONE.outcome, "", data.decode())
 
 
 def failure(task: Task, error: BaseException) -> Ending:

@@ -56,6 +56,7 @@ POOL_SIZE = 10_000
 TASK_LOG_BYTES = 1 * MIB  # the start of a task's log; of the rest, only the tail is kept
 TASK_LOG_TAIL_BYTES = 64 * KIB
 TASK_ERROR_LENGTH = 2000
+HTTP_TIMEOUT_MS = 30_000  # of a job that sets no timeout
 HTTP_RESPONSE_BYTES = 64 * KIB  # more is not read
 SECRET_BYTES = 64 * KIB
 UNSENT_OUTPUT_BYTES = 64 * MIB  # in one agent; past this, outputs are dropped and counted

@@ -1,0 +1,49 @@
+"""What flows and a drain have set on this agent."""
+
+import logging
+
+from tickwell.agent.pool import Pool
+from tickwell.agent.task import Host
+from tickwell.internal.v1.dispatch_pb2 import Gate
+from tickwell.internal.v1.uplink_pb2 import Settings
+from tickwell.model import limits
+
+log = logging.getLogger(__name__)
+
+LAPSE_SECONDS = 30
+
+
+class Applied:
+    def __init__(self, pool: Pool, host: Host, pool_size: int) -> None:
+        self.settings = Settings()
+        self._pool = pool
+        self._host = host
+        self._pool_size = pool_size
+        self._logger = logging.getLogger("tickwell")
+        self._own_level = self._logger.level
+        host.log_level = self._own_task_level = min(logging.INFO, self._logger.getEffectiveLevel())
+
+    def replace(self, settings: Settings) -> None:
+        before, self.settings = self.settings, settings
+        if settings.gate != before.gate:
+            gated = settings.gate.drained or settings.gate.new_jobs
+            log.info("taking no new tasks: %s", settings.gate.reason) if gated else log.info(
+                "taking new tasks"
+            )
+        if settings.log_level != before.log_level:
+            level = logging.getLevelNamesMapping().get(settings.log_level.upper())
+            self._logger.setLevel(level or self._own_level)
+            self._host.log_level = level or self._own_task_level
+        with self._pool:
+            self._pool.core.configure(
+                settings.gate, min(settings.pool_size or self._pool_size, limits.POOL_SIZE)
+            )
+
+    def lapse(self) -> None:
+        """Drops what flows have set, since no broker is left to end them. A drain stays."""
+        gate = self.settings.gate
+        left = Settings(gate=Gate(drained=True, reason=gate.reason) if gate.drained else Gate())
+        settings = self.settings
+        if gate.new_jobs or settings.pool_size or settings.log_level:
+            log.warning("no broker has spoken for %d s: dropping what flows have set", LAPSE_SECONDS)
+            self.replace(left)
