@@ -66,6 +66,8 @@ def import_crontab(
             table.read(number, line.lstrip().removesuffix("\n"))
         except InvalidArgument as error:
             raise source.fault(number, str(error), error.reason) from None
+    if not table.manifest.jobs:
+        source.note(1, "it has no entry to import")
     return Imported(table.manifest, source.notes)
 
 

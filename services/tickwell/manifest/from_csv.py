@@ -99,7 +99,7 @@ def _columns(source: Source, header: Header) -> list[_Column | None]:
 
 
 def _column(source: Source, line: int, title: str) -> _Column:
-    message: Descriptor = Job.DESCRIPTOR  # type: ignore[assignment]
+    message: Descriptor = Job.DESCRIPTOR
     path: tuple[str, ...] = ()
     rest = title
     while True:

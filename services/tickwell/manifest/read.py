@@ -4,7 +4,6 @@ import re
 from array import array
 from collections.abc import Callable, Iterator
 from functools import cache
-from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -44,6 +43,7 @@ class ManifestFile:
 
     def __init__(self, source: Source) -> None:
         self._source = source
+        # By section: each item, and the line on which it starts.
         self.items: dict[str, list[bytes]] = {section: [] for section in SECTIONS}
         self.lines = {section: array("I") for section in SECTIONS}
 
@@ -85,30 +85,9 @@ class ManifestFile:
         match = re.match(r"(?:manifest\.)?(\w+)\[(\d+)\](.*)", error.field)
         if not match or int(match[2]) >= len(self.lines.get(match[1], ())):
             return error
-        line = self._line_of(self.lines[match[1]], int(match[2]), re.findall(r"\.([^.\[]+)", match[3]))
+        line = self._source.line_of(self.lines[match[1]][int(match[2])], re.findall(r"\.([^.\[]+)", match[3]))
         where = f"{self._source.name}:{line}: {error.field}"
         return type(error)(error.message, reason=error.reason, field=where)
-
-    def _line_of(self, starts: "array[int]", index: int, keys: list[str]) -> int:
-        """Looks for the keys in the item's text, which spares keeping a line for every field."""
-        line = starts[index]
-        lines = list(
-            islice(self._source.lines(), line - 1, starts[index + 1] - 1 if index + 1 < len(starts) else None)
-        )
-        if not lines or not re.match(r"""[-\s{\["']*([\w<]+["']?\s*:|&|$)""", lines[0]):
-            return line  # a row of CSV
-        margin = len(lines[0]) - len(lines[0].lstrip())
-        found = 0
-        for key in keys:
-            pattern = re.compile(rf"""(^[-\s]*|[{{,]\s*)["']?{re.escape(key)}["']?\s*:""")
-            for number, text in enumerate(lines[found:], found):
-                indent = len(text) - len(text.lstrip())
-                if number and indent < margin and text[indent:][:1] not in ("", "#", "-"):
-                    break  # past the end of the section
-                if pattern.search(text):
-                    found = number
-                    break
-        return line + found
 
 
 def read_manifest(

@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,8 @@ from tickwell.v1.job_pb2 import Job
 
 SECTIONS = tuple(Manifest.DESCRIPTOR.fields_by_name)
 JOB_FIELDS = frozenset(Job.DESCRIPTOR.fields_by_name)
+
+_ITEM = re.compile(r"""(\s*)(?:([-{\[])|["']?\w+["']?\s*:)""")
 
 # A section, the line on which one of its items starts, and the item as plain data.
 Item = tuple[str, int, Any]
@@ -32,8 +35,25 @@ class Source:
         """The lines from an offset on, with their ends, and with no second copy of the text."""
         return (match[0] for match in re.compile(r".*\n|.+").finditer(self.text, start))
 
-    def line_at(self, offset: int) -> int:
-        return self.text.count("\n", 0, offset) + 1
+    def line_of(self, start: int, keys: list[str]) -> int:
+        """The line of a field in the item at line `start`. Searching for it spares keeping every field's."""
+        lines = self._item_lines(start)
+        found = 0
+        for key in keys:
+            pattern = re.compile(rf"""(^[-\s]*|[{{,]\s*)["']?{re.escape(key)}["']?\s*:""")
+            found = next((n for n in range(found, len(lines)) if pattern.search(lines[n])), found)
+        return start + found
+
+    def _item_lines(self, start: int) -> list[str]:
+        """The lines of a YAML or JSON item, told by their indentation. A row of CSV has none."""
+        lines = islice(self.lines(), start - 1, None)
+        first = next(lines, "")
+        opening = _ITEM.match(first)
+        if not opening:
+            return []
+        # What follows a dash or a brace is indented past it; what follows a key may be level with it.
+        inside = re.compile(rf"(?!---)(\s{{{len(opening[1]) + bool(opening[2])}}}|\s*(#|$))")
+        return [first, *takewhile(inside.match, lines)]
 
     def fault(self, line: int, problem: str, reason: str = "BAD_FILE") -> InvalidArgument:
         return InvalidArgument(problem, reason=reason, field=f"{self.name}:{line}")
@@ -64,7 +84,8 @@ def load(origin: Path | str | bytes, name: str = "") -> Source:
     name = name or ("stdin" if isinstance(origin, bytes) else str(origin))
     try:
         with io.BytesIO(origin) if isinstance(origin, bytes) else open(origin, "rb") as file:
-            data = file.read(limits.MANIFEST_BYTES + 1)
+            chunks = iter(lambda: file.read(limits.MIB), b"")
+            data = b"".join(islice(chunks, limits.MANIFEST_BYTES // limits.MIB + 1))
     except OSError as error:
         raise InvalidArgument(f"cannot read it: {error.strerror}", reason="BAD_FILE", field=name) from None
     if len(data) > limits.MANIFEST_BYTES:

@@ -99,7 +99,9 @@ def _read_fields(descriptor: Descriptor, data: Any, zone: str) -> dict[str, Any]
     for name, value in data.items():
         read = readers.get(name)
         if read is None:
-            remedy = suggest(str(name), readers, "the manual lists them" if len(readers) > 12 else "")
+            remedy = suggest(
+                str(name), readers, "remove it, or see the manual for the fields" if len(readers) > 12 else ""
+            )
             raise InvalidArgument(
                 f"there is no such field; {remedy}", reason="UNKNOWN_FIELD", field=str(name)[:80]
             )
@@ -213,7 +215,7 @@ def _timestamp(value: Any, zone: str, closing: bool) -> Message:
         if not isinstance(value, str | date):
             raise refuse(value, "a time such as 2027-12-24T18:30:00Z")
         value = str(value).strip()
-        if closing and len(value) <= len("2027-12-24"):
+        if closing and ":" not in value and len(value) <= len("24 Dec 2027"):
             times.parse_time(value)  # so that a fault quotes what was written
             value += "T23:59:59.999"  # a bare date as an inclusive end takes in its whole day
     return times.to_timestamp(times.parse_time(value, zone))

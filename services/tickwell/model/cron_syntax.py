@@ -36,8 +36,9 @@ class _Field(NamedTuple):
     names: tuple[str, ...] = ()
 
 
-_TIME_FIELDS = {field.label: field for field in (_Field(n, 0, 59) for n in ("second", "minute"))}
-_TIME_FIELDS["hour"] = _Field("hour", 0, 23)
+_SECOND = _Field("second", 0, 59)
+_MINUTE = _Field("minute", 0, 59)
+_HOUR = _Field("hour", 0, 23)
 _DAY = _Field("day of the month", 1, 31)
 _MONTH = _Field("month", 1, 12, MONTH_NAMES)
 _DEBIAN_WEEKDAY = _Field("weekday", 0, 7, WEEKDAY_NAMES)
@@ -73,9 +74,9 @@ def _parse(expression: str) -> Cron:
     # In Quartz, 0/15 and /15 are other spellings of */15.
     wildcards = ("*", "0/", "/") if quartz else ("*",)
     return Cron(
-        _times(second, "second", quartz),
-        _times(minute, "minute", quartz),
-        _times(hour, "hour", quartz),
+        _plain(second, _SECOND, quartz),
+        _plain(minute, _MINUTE, quartz),
+        _plain(hour, _HOUR, quartz),
         _dates(quartz, *dates),
         not (minute.startswith(wildcards) or hour.startswith(wildcards)),
     )
@@ -92,13 +93,13 @@ def _expand(macro: str) -> str:
 
 
 @lru_cache(_CACHED)
-def _times(text: str, label: str, quartz: bool) -> bytes:
-    return bytes(_values(text.split(","), _TIME_FIELDS[label], quartz))
+def _plain(text: str, field: _Field, quartz: bool) -> bytes:
+    return bytes(_values(text.split(","), field, quartz))
 
 
 @lru_cache(_CACHED)
 def _dates(quartz: bool, day: str, month: str, weekday: str, year: str = "") -> Dates:
-    months = _months(month, quartz)
+    months = _plain(month, _MONTH, quartz)
     if quartz:
         _check_quartz_days(day, weekday, year)
         day, weekday = ("*" if text == "?" else text for text in (day, weekday))
@@ -124,11 +125,6 @@ def _check_quartz_days(day: str, weekday: str, year: str) -> None:
         )
     if day not in ("?", "*") and weekday not in ("?", "*"):
         raise _Fault("with seconds, give a day of the month or a weekday, and ? for the other")
-
-
-@lru_cache(_CACHED)
-def _months(text: str, quartz: bool) -> bytes:
-    return bytes(_values(text.split(","), _MONTH, quartz))
 
 
 @lru_cache(_CACHED)
@@ -204,5 +200,5 @@ def _number(text: str, field: _Field) -> int:
             f"? cannot be the {field.label} here; it stands for the day or the weekday of six or seven "
             "fields, with seconds first; otherwise write *"
         )
-    names = f" or {field.names[0][:3]} to {field.names[-1][:3]}".upper() if field.names else ""
+    names = f" or {field.names[0][:3]} to {field.names[-1][:3]}" if field.names else ""
     raise _Fault(f"{quoted(text)} is no {field.label}; use {field.low} to {field.high}{names.lower()}")

@@ -10,6 +10,8 @@ from typing import Any
 from tickwell.model.errors import InvalidArgument
 from tickwell.model.names import quoted
 
+# A spreadsheet may write 3 as 3.0, 3,00 or 3E+00. It may mean a thousand by 1.000, so that is refused.
+_NUMERAL = re.compile(r"[-+]?[0-9]{1,20}(?:[.,]00?|(?:[.,][0-9]+)?[Ee]\+?[0-9]{1,2})?")
 _TRUTH = dict.fromkeys(("true", "yes", "on", "y", "1"), True) | dict.fromkeys(
     ("false", "no", "off", "n", "0"), False
 )
@@ -48,10 +50,9 @@ def text(value: object) -> str:
 
 def integer(value: object, bounds: range) -> int:
     number = value.value if isinstance(value, Spelled) else value
-    # A spreadsheet may write 3 as 3.0 or 3,00; 1.000 and 1,000 are left alone, as they may mean a thousand.
-    if isinstance(number, str) and (match := re.fullmatch(r"([-+]?\d{1,20})(?:[.,]00?)?", number.strip())):
-        number = int(match[1])
-    elif isinstance(number, float) and number.is_integer():
+    if isinstance(number, str) and _NUMERAL.fullmatch(digits := number.strip()):
+        number = int(digits) if digits.isdigit() else float(digits.replace(",", "."))
+    if isinstance(number, float) and number.is_integer():
         number = int(number)
     if isinstance(number, bool) or not isinstance(number, int):
         raise refuse(value, "a whole number in plain digits")

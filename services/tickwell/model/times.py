@@ -36,6 +36,9 @@ _UNITS = _SYMBOLS | {
 }
 _NUMBER = r"(?:\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})"
 _TERM = re.compile(rf"({_NUMBER}) ?([a-z]+) ?")
+_YEAR_LAST = re.compile(r"(\d\d?)([-./ ])(\d\d?|[A-Z]{3})\2(\d{4})")
+_MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
+_TWELVE_HOURS = re.compile(r"(\S+) (0?\d|1[012])(:[\d:]+)\s?([AP])M")
 _STOPWATCH = re.compile(r"(\d{1,6}):([0-5]\d):([0-5]\d)")
 
 
@@ -108,7 +111,7 @@ def parse_time(value: str | datetime, zone: str = "UTC", field: str = "") -> int
         moment = value if isinstance(value, datetime) else _read_time(value)
     except ValueError:
         raise InvalidArgument(
-            f"{quoted(value)} is not a time; write it year first, like 2027-12-24T18:30:00, "
+            f"{quoted(value)} is not a time, or could be two; write it year first, like 2027-12-24T18:30:00, "
             "with Z or an offset unless it is in the job's zone",
             reason="BAD_TIME",
             field=field,
@@ -135,9 +138,21 @@ def lacks_offset(value: object) -> bool:
 
 
 def _read_time(text: str) -> datetime:
-    # Spreadsheets drop leading zeroes and write slashes. With the year first, neither is ambiguous.
-    text = text.strip().upper().replace("/", "-").replace(" UTC", "Z")
-    return datetime.fromisoformat(re.sub(r"(?<=[-T :])(\d)(?!\d)", r"0\1", text))
+    """RFC 3339, and the forms that a spreadsheet turns it into, where they have one meaning."""
+    text = text.strip().upper().replace(" UTC", "Z")
+    if date := _YEAR_LAST.match(text):
+        day, mark, month, year = date.groups()
+        if month.isalpha():
+            month = str(_MONTHS.index(month) + 1)
+        elif mark != "." and int(day) <= 12:  # dots always put the day first
+            if int(month) <= 12 and int(month) != int(day):
+                raise ValueError("either number may be the month")
+            day, month = month, day
+        text = f"{year}-{month}-{day}{text[date.end() :]}"
+    if clock_time := _TWELVE_HOURS.fullmatch(text):
+        date_part, hour, rest, half = clock_time.groups()
+        text = f"{date_part} {int(hour) % 12 + 12 * (half == 'P')}{rest}"
+    return datetime.fromisoformat(re.sub(r"(?<=[-T :])(\d)(?!\d)", r"0\1", text.replace("/", "-")))
 
 
 def format_time(ms: int) -> str:

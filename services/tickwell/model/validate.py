@@ -1,6 +1,7 @@
 """What makes a definition acceptable. Whether the things that it names exist is for the broker to check."""
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 from google.protobuf.message import Message
@@ -129,7 +130,7 @@ def _check_bounds(job: Job, given: set[str]) -> None:
     order = [
         (name, times.timestamp_ms(getattr(job, name))) for name in ("start", "at", "end") if name in given
     ]
-    for (earlier, low), (later, high) in zip(order, order[1:], strict=False):  # noqa: RUF007
+    for (earlier, low), (later, high) in pairwise(order):
         if high < low:
             problem = f"{times.format_time(high)} is before {earlier}, {times.format_time(low)}"
             raise invalid(later, f"{problem}, so the job can never fire; change one", "NEVER_FIRES")

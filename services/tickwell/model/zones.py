@@ -34,7 +34,9 @@ def zone(name: str) -> ZoneInfo:
     """The IANA zone of that name; UTC for an empty one."""
     name = name or "UTC"
     if name not in zone_names():
-        cities = {known.rpartition("/")[2]: known for known in sorted(zone_names(), reverse=True)}
+        cities = {
+            known.rpartition("/")[2]: known for known in sorted(zone_names(), key=lambda n: (-len(n), n))
+        }
         match = nearest(name, [*cities, *zone_names()])
         remedy = f"did you mean {cities.get(match, match)!r}?" if match else ""
         if not match or "+" in name or "-" in name:  # Etc/GMT+2 is two hours *behind* UTC
