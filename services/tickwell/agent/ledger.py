@@ -1,4 +1,4 @@
-"""What the agent owes the holder: results and pieces of Maps, from when they arise until they are acknowledged.
+"""What the agent owes the holder: results and pieces of Maps, until they are acknowledged.
 
 Invariants:
 - A number is in `held` from its Dispatch until the report of its final outcome is acknowledged.

@@ -103,7 +103,7 @@ class Sampler:
         self._load = Load()
 
     def sample(self) -> Load:
-        """A copy, without what only an agent knows. CPU is measured since the sample before, and 0 at first."""
+        """A copy, without what only an agent knows. CPU is since the sample before, and 0 at first."""
         with self._lock:
             if self._last is None or time.monotonic() - self._last.time >= FRESH_SECONDS:
                 self._load = self._measure()

@@ -110,7 +110,8 @@ class Runtime:
                 self._spawn(self._upkeep())
                 self._spawn(self._greet(on_ready))
                 self._tick()
-                await asyncio.wait([stopping, self._fault], return_when=asyncio.FIRST_COMPLETED)
+                ends: list[asyncio.Future[Any]] = [stopping, self._fault]
+                await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
                 await self._shut_down()
         finally:
             stopping.cancel()

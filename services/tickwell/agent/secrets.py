@@ -37,7 +37,8 @@ class Secrets:
                 data = file.read(limits.SECRET_BYTES + 1)
         except OSError as error:
             raise TaskFailure(
-                f"cannot read secret {name} ({error.strerror}): put it in {app}/{name} under the agent's --secrets"
+                f"cannot read secret {name} ({error.strerror}): "
+                f"put it in {app}/{name} under the agent's --secrets"
             ) from None
         if len(data) > limits.SECRET_BYTES:
             raise TaskFailure(

@@ -5,6 +5,7 @@ import itertools
 import logging
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
+from typing import TYPE_CHECKING
 
 import grpc
 
@@ -14,6 +15,9 @@ from tickwell.internal.v1.uplink_pb2_grpc import UplinkServiceStub
 from tickwell.model.errors import LimitExceeded, TickwellError, Unavailable
 from tickwell.rpc.channels import dial
 from tickwell.rpc.status import to_error
+
+if TYPE_CHECKING:
+    from tickwell.internal.v1.uplink_pb2_grpc import UplinkServiceAsyncStub
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +42,7 @@ class Uplink:
         self._credentials = credentials
         self._sample = sample
         self._hear = hear
-        self._stub: UplinkServiceStub | None = None
+        self._stub: UplinkServiceAsyncStub | None = None
 
     @property
     def connected(self) -> bool:

@@ -57,8 +57,10 @@ async def send_map(task: Task, mapped: Map, offer: Offer) -> None:
 def result(value: Any) -> Ending:
     if value is None:
         return DONE
-    if type(value) is Ending:
-        return value
+    return value if type(value) is Ending else Ending(DONE.outcome, "", encode_result(value))
+
+
+def encode_result(value: Any) -> str:
     try:
         data = orjson.dumps(value, option=_OPTIONS)
     except TypeError as error:
@@ -69,7 +71,7 @@ def result(value: Any) -> Ending:
             f"the result is {len(data):,} bytes, over the limit of {limits.RESULT_BYTES:,}: "
             "store it elsewhere and return where"
         )
-    return Ending(DONE.outcome, "", data.decode())
+    return data.decode()
 
 
 def failure(task: Task, error: BaseException) -> Ending:

@@ -23,7 +23,7 @@ class Window:
             self.since, self._ended = now, ended
 
     def measure(self, now: float, ended: int, pool_size: int, *, busy: bool) -> bool:
-        """Adjusts the size, unless by little, and ends the spell if not `busy`. True once in each long spell."""
+        """Adjusts the size, unless by little. The spell ends if not `busy`. True if it was a long one."""
         if self.since is None:
             return False
         span, count = now - self.since, ended - self._ended
