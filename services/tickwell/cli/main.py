@@ -75,7 +75,7 @@ class _Root(Group):
     cls=_Root,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     epilog="""
-    tickwell up                                            # start a server, then in another terminal:
+    tickwell up    # and then, in another terminal:
     tickwell job create hello --every 2s --shell 'echo hi'
     tickwell run list hello
     """,
@@ -93,15 +93,15 @@ def tickwell() -> None:
 
 def main() -> NoReturn:
     prepare_process()
-    sys.exit(exit_code_of(_run))
+    sys.exit(exit_code_of(lambda: run(sys.argv[1:])))
 
 
-def _run() -> None:
+def run(arguments: list[str]) -> None:
     if instruction := os.environ.get("_TICKWELL_COMPLETE"):
         from click.shell_completion import shell_complete
 
         sys.exit(shell_complete(tickwell, {}, "tickwell", "_TICKWELL_COMPLETE", instruction))
-    with tickwell.make_context("tickwell", sys.argv[1:]) as context:
+    with tickwell.make_context("tickwell", arguments) as context:
         tickwell.invoke(context)
 
 

@@ -28,6 +28,12 @@ def _parse_size(text: str) -> int:
     return int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
 
 
+def _parse_priority(text: str) -> int:
+    if not re.fullmatch(r"[+-]?[0-9]{1,9}", text.strip()):
+        raise ValueError(f"{text!r} is not a whole number of at most nine digits")
+    return int(text)
+
+
 _SIZE = Parsed("size", _parse_size)
 _TEXT = Parsed("text", str)
 
@@ -44,7 +50,7 @@ name_flag = flag(
 priority_flag = flag(
     "--priority",
     default=0,
-    type=click.IntRange(-(2**31), 2**31 - 1),
+    type=Parsed("n", _parse_priority),
     metavar="N",
     help="Higher is preferred for the role.",
 )

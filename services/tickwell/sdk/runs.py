@@ -128,7 +128,7 @@ class AsyncRuns:
         since: TimeLike | timedelta | None = None,
         limit: int | None = None,
     ) -> AsyncListing[Run]:
-        """Open runs first, then finished ones, each newest first. A timedelta `since` counts back from now."""
+        """Open runs, then finished ones, each newest first. A timedelta `since` counts back from now."""
         if isinstance(since, timedelta):
             since = datetime.now(UTC) - since
 
