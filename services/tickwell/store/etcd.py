@@ -202,9 +202,8 @@ class EtcdStore:
     async def reclaim(self) -> bool:
         try:
             return not (await self.usage()).full or await self._reclaim()
-        except (TickwellError, grpc.aio.AioRpcError) as error:
-            cause = cause_of(error) if isinstance(error, grpc.aio.AioRpcError) else error
-            log.warning("cannot free space in etcd: %s", cause)
+        except TickwellError as error:
+            log.warning("cannot free space in etcd: %s", error)
             return False
 
     async def close(self) -> None:
@@ -216,9 +215,7 @@ class EtcdStore:
         if revision != self._defragmented_at:
             await self.compact(revision, wait=True)
             for member in self._members.all:
-                with suppress(Unavailable):
-                    await self._members.call_member(member, self._members.probe)
-                    await member.call(_defragment, DEFRAGMENT_SECONDS)
+                await self._defragment(member)
             self._defragmented_at = revision
         self._quota = (self._quota[0], -QUOTA_SECONDS)
         usage = await self.usage()
@@ -231,6 +228,19 @@ class EtcdStore:
                 )
         log.warning("etcd was full; it has been compacted and defragmented, and takes writes again")
         return True
+
+    async def _defragment(self, member: Member) -> None:
+        def send(member: Member, **call: Any) -> Any:
+            return member.maintenance.Defragment(rpc.DefragmentRequest(), **call)
+
+        try:
+            # A member answers no probe while it defragments, so it is asked before and then trusted.
+            await member.call(self._members.probe, CALL_SECONDS)
+            await member.call(send, DEFRAGMENT_SECONDS)
+        except grpc.aio.AioRpcError as error:
+            log.warning(
+                "cannot defragment etcd at %s (%s): run `etcdctl defrag`", member.url, cause_of(error)
+            )
 
     async def _alarm(self, **fields: int) -> Any:
         request = rpc.AlarmRequest(**fields)
@@ -270,10 +280,6 @@ class EtcdStore:
 
 def _status(member: Member, **call: Any) -> Any:
     return member.maintenance.Status(rpc.StatusRequest(), **call)
-
-
-def _defragment(member: Member, **call: Any) -> Any:
-    return member.maintenance.Defragment(rpc.DefragmentRequest(), **call)
 
 
 def _translate(error: grpc.aio.AioRpcError) -> Exception:

@@ -128,7 +128,7 @@ class Members:
         for _ in range(1 if once else len(self.all)):
             member = self.current
             try:
-                return await self.call_member(member, send, timeout)
+                return await self._call_member(member, send, timeout)
             except Unavailable as error:
                 cause = error.message
                 self._leave(member)
@@ -137,7 +137,7 @@ class Members:
             reason="STORE_UNAVAILABLE",
         )
 
-    async def call_member(self, member: Member, send: Send, timeout: float = CALL_SECONDS) -> Any:
+    async def _call_member(self, member: Member, send: Send, timeout: float = CALL_SECONDS) -> Any:
         try:
             async with asyncio.timeout(None) as scope:
                 slow = timeout > CALL_SECONDS
