@@ -96,6 +96,7 @@ async def serve(
                         if on_ready is not None:
                             on_ready(listen, http)
                     await parts.watch(_superseded(broker))
+                    await broker.leadership.stand_down()
                 log.info("starting over after a restore")
                 cluster = await parts.watch(_rejoin(store))
 

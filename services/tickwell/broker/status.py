@@ -21,9 +21,9 @@ _NEARLY_FULL = 0.8
 
 async def status(broker: Broker, caller: Caller, with_series: bool) -> Status:
     holder, catalog = broker.holder, broker.catalog
-    result = Status(store=broker.store.kind, history=broker.options.history_kind, version=_VERSION)
+    result = Status(store=broker.store.kind, version=_VERSION)
     for part in await asyncio.gather(
-        _of_store(broker), _of_scheduler(broker, caller), _of_history(broker, caller, with_series)
+        _of_store(broker), _of_scheduler(broker, caller), broker.history.report(caller.apps, with_series)
     ):
         result.MergeFrom(part)
     member = holder.member
@@ -111,19 +111,6 @@ async def _of_scheduler(broker: Broker, caller: Caller) -> Status:
                 reason=error.reason, message=message, remedy=remedy or "see the scheduler's log"
             )
     return Status(problems=[problem])
-
-
-async def _of_history(broker: Broker, caller: Caller, with_series: bool) -> Status:
-    try:
-        async with asyncio.timeout(_PATIENCE_SECONDS):
-            return await broker.history.report(caller.apps, with_series)
-    except (TickwellError, TimeoutError) as error:
-        problem = Problem(
-            reason="HISTORY_DOWN",
-            message=f"history does not answer: {str(error) or 'it timed out'}",
-            remedy="check the database that --history names; jobs go on firing meanwhile",
-        )
-        return Status(problems=[problem])
 
 
 def _catalog_problems(catalog: Catalog, caller: Caller) -> Iterator[Problem]:

@@ -77,7 +77,7 @@ async def _open(
 
 @contextlib.contextmanager
 def _traced(stored: StoredJob, traceparent: str) -> Iterator[str]:
-    """Gives the traceparent that the run continues: that of a span of ours, or with tracing off the caller's."""
+    """Gives the traceparent that the run continues: our span's, or with tracing off the caller's."""
     tracer = telemetry.tracer()
     if tracer is None:
         yield traceparent

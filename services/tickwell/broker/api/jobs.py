@@ -155,7 +155,7 @@ def _key(name: str, who: Caller) -> str:
 def _check_batch(items: Sized) -> None:
     if len(items) > limits.BATCH_JOBS:
         raise InvalidArgument(
-            f"{len(items):,} jobs are too many for one batch; send at most {limits.BATCH_JOBS:,}, or use Apply",
+            f"{len(items):,} jobs are too many; send at most {limits.BATCH_JOBS:,} a batch, or use Apply",
             reason="BATCH_TOO_LARGE",
             field="jobs",
         )

@@ -1,4 +1,4 @@
-"""The backup file: a header, compressed parts that each follow their length, a zero length, and a checksum."""
+"""The backup file: a header, compressed parts each after its length, a zero length, and a checksum."""
 
 import hashlib
 import struct

@@ -1,15 +1,14 @@
 """Restores a backup.
 
 - Nothing is changed until the whole file has been read and its checksum has matched.
-- The first transaction marks the cluster as restoring, under a new generation and secret, and deletes the role
-  key. That fences the holder and every broker's writer.
+- The first transaction marks the cluster as restoring, under a new generation and secret, and deletes the
+  role key. That fences the holder and every broker's writer.
 - Every later one compares the cluster key, so a second restore fences this one.
 - The old journal stays until the last transaction. It swaps in an entry that ends the open runs as lost, and
   clears the mark. So a restore that stops at any point is finished by running it again.
 """
 
 import asyncio
-import contextlib
 import logging
 import secrets
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
@@ -79,7 +78,7 @@ class _Restore:
             self._next_uid = numbers.next_uid
             await self._write(self._definitions(numbers))
             await self._write(await self._tokens(caller))
-            await self._broker.history.import_totals(self._cluster.generation, numbers.totals())
+            await self._broker.history.import_totals(self._cluster.generation, [numbers.totals()])
             unfinished.runs.update(numbers.unfinished())
             await self._finish(unfinished)
             log.info("restored %d jobs", len(self._contents.jobs))
@@ -118,9 +117,7 @@ class _Restore:
     async def _let_history_finish(self, position: int) -> None:
         """The other brokers have stopped leading, so this one archives what is left of the old journal."""
         if position and not self._broker.cluster.restoring:
-            with contextlib.suppress(TimeoutError, Unavailable):
-                async with asyncio.timeout(_ARCHIVE_SECONDS):
-                    await self._broker.history.reach(position)
+            await self._broker.history.progress.reached(position, _ARCHIVE_SECONDS)
         await self._broker.leadership.stand_down()
 
     def _definitions(self, numbers: Renumbering) -> Iterator[Put | Delete]:

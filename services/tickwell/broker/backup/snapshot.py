@@ -8,7 +8,6 @@ from tickwell.broker.backup.file import PART_BYTES, Encoder
 from tickwell.broker.backup.open_runs import read_unfinished, to_rows
 from tickwell.broker.context import Broker
 from tickwell.internal.v1.backup_pb2 import BackupPart, BackupSummary
-from tickwell.internal.v1.journal_pb2 import Totals
 from tickwell.model.errors import FailedPrecondition
 from tickwell.model.times import now_ms
 from tickwell.store import keys
@@ -41,7 +40,10 @@ async def back_up(broker: Broker) -> AsyncIterator[bytes]:
     encoder = Encoder()
     yield encoder.header()
     for part in chain(
-        [BackupPart(summary=summary)], _record_parts(records), _total_parts(totals), open_parts
+        [BackupPart(summary=summary)],
+        _record_parts(records),
+        (BackupPart(totals=piece) for piece in totals),
+        open_parts,
     ):
         yield await asyncio.to_thread(encoder.part, part)
     yield encoder.trailer()
@@ -75,9 +77,3 @@ def _record_parts(records: Iterable[tuple[str, bytes]]) -> Iterator[BackupPart]:
             yield part
             part, size = BackupPart(), 0
     yield part
-
-
-def _total_parts(totals: Totals) -> Iterator[BackupPart]:
-    for start in range(0, len(totals.uid), _ROWS_A_PART):
-        columns = {field.name: column[start : start + _ROWS_A_PART] for field, column in totals.ListFields()}
-        yield BackupPart(totals=Totals(**columns))

@@ -29,7 +29,7 @@ def strip(message: M) -> M:
 
 
 def merge(stored: M, patch: M, mask: FieldMask, rivals: Sequence[Sequence[str]] = ()) -> M:
-    """A copy of `stored` with the masked fields of `patch`. Setting one of a group of rivals clears the rest."""
+    """A copy of `stored` with the masked fields of `patch`. Setting one of some rivals clears the rest."""
     descriptor: Any = patch.DESCRIPTOR
     stated = [field.name for field, _ in patch.ListFields()]
     paths = list(mask.paths) or stated
@@ -67,7 +67,7 @@ def _replace(target: Message, source: Message, path: list[str]) -> None:
         return
     target.ClearField(name)
     target.MergeFrom(
-        type(source)(**{name: value for field, value in source.ListFields() if field.name == name})
+        type(source)(**{field.name: value for field, value in source.ListFields() if field.name == name})
     )
 
 
