@@ -73,6 +73,15 @@ CONDITION_LENGTH = 1000
 CONDITION_DEPTH = 32
 FLOW_OWED_BYTES = 256 * KIB  # one server's one-off actions that wait to be carried out
 
+# History and alerts
+RECENT_RESULTS = 10  # of each job, whatever retention has dropped
+RUN_RESULTS_BYTES = 2 * MIB + 64 * KIB  # the items, results and errors shown in one answer about a run
+AUDIT_EVENTS = 100_000
+ACTIVATIONS = 10_000  # of all flows together
+ALERTS = 100_000
+ALERT_SEND_SECONDS = 10
+ALERT_RETRY_MS = 24 * 3_600_000  # then a channel is no longer tried with it
+
 # The journal
 JOURNAL_BYTES = 512 * MIB  # past this, entries go unarchived
 

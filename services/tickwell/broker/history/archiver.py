@@ -1,0 +1,210 @@
+"""The leading broker's loop from the journal into the archive."""
+
+import asyncio
+import logging
+import time
+from contextlib import aclosing
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tickwell.broker.history import generations
+from tickwell.broker.history.archive import Archive, Deposed
+from tickwell.broker.history.database import Database, HistoryDown
+from tickwell.broker.history.jobs import Jobs
+from tickwell.broker.history.progress import Progress
+from tickwell.broker.history.retention import Retention
+from tickwell.broker.history.rows import NO_ROWS, Rows
+from tickwell.broker.history.series import Series
+from tickwell.broker.history.view import Views
+from tickwell.internal.v1.journal_pb2 import Head
+from tickwell.internal.v1.stored_pb2 import Cluster
+from tickwell.model import limits
+from tickwell.model.errors import TickwellError
+from tickwell.model.times import now_ms
+from tickwell.store import keys
+from tickwell.store.base import Put, Store
+from tickwell.store.journal import Record, follow
+
+if TYPE_CHECKING:
+    from tickwell.broker.context import Broker
+
+log = logging.getLogger(__name__)
+
+_PACE_SECONDS = 0.1  # between commits, while nobody waits for one
+_TEND_SECONDS = 1.0
+_PENDING_BYTES = 4 * limits.MIB
+
+
+async def read_head(store: Store) -> int:
+    """The position of the journal's newest whole entry."""
+    items = (await store.range(keys.HEAD)).items
+    return Head.FromString(items[0].value or b"").whole if items else 0
+
+
+class Archiver:
+    def __init__(
+        self, broker: "Broker", database: Database, views: Views, jobs: Jobs, progress: Progress
+    ) -> None:
+        self.fault: HistoryDown | None = None
+        self._broker, self._database, self._views, self._jobs = broker, database, views, jobs
+        self._progress = progress
+
+    async def run(self) -> None:
+        try:
+            while True:
+                try:
+                    await self._serve_claim()
+                except* HistoryDown as errors:
+                    fault = next(error for error in errors.exceptions if isinstance(error, HistoryDown))
+                    if self.fault is None:
+                        log.error("not archiving: %s", fault)
+                    self.fault = fault
+                except* Deposed:
+                    log.warning("not archiving: another broker has claimed %s", self._database.sql.address)
+                except* TickwellError as errors:
+                    log.warning("not archiving: %s", errors.exceptions[0])
+                await asyncio.sleep(1)
+        finally:
+            self.fault = None
+
+    async def _serve_claim(self) -> None:
+        broker, work, generation = self._broker, self._database.archive, self._broker.cluster.generation
+        archive: Archive = await work(Archive, self._database, self._views, self._jobs, generation)
+        if archive.state.generation != generation:
+            await broker.catalog.fresh()
+            await work(generations.restart, archive, generation)
+        if (head := await read_head(broker.store)) < archive.journal_position:
+            log.warning("the journal has gone back from position %d to %d", archive.journal_position, head)
+            await work(archive.rewind, head, now_ms())
+        if head == archive.journal_position:
+            self.fault = None
+        options = broker.options
+        retention = await work(Retention, archive, options.retention_ms, options.history_bytes, now_ms())
+        try:
+            self._progress.archiving = True
+            self._progress.advance(archive.journal_position, NO_ROWS)
+            await _Term(self, broker, archive, retention, self._progress).run()
+        finally:
+            self._progress.archiving = False
+
+
+class _Term:
+    """One claim's work. Each part is a loop of its own, and the archiver's thread takes them in turn."""
+
+    def __init__(
+        self, archiver: Archiver, broker: "Broker", archive: Archive, retention: Retention, progress: Progress
+    ) -> None:
+        self._archiver, self._broker, self._progress = archiver, broker, progress
+        self._archive, self._retention, self._series = archive, retention, Series()
+        self._pending: list[Record] = []
+        self._pending_bytes = 0
+        self._arrived, self._urgent, self._taken = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self._durable, self._synced = -1, asyncio.Event()
+        self._broken = False
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for part in (self._feed, self._commit, self._tend, self._publish):
+                tasks.create_task(part())
+
+    async def _feed(self) -> None:
+        async with aclosing(follow(self._broker.store, self._archive.journal_position)) as journal:
+            async for record in journal:
+                self._pending.append(record)
+                self._pending_bytes += record.size + 200
+                self._arrived.set()
+                finished = record.entry.finished
+                # Whoever triggered a run may be waiting for it on another broker.
+                triggered = finished.details and np.asarray(finished.seq).any()
+                if triggered or self._progress.wanted.is_set():
+                    self._urgent.set()
+                if self._pending_bytes >= _PENDING_BYTES:
+                    self._urgent.set()
+                    self._taken.clear()
+                    await self._taken.wait()
+
+    async def _commit(self) -> None:
+        committed = 0.0
+        while True:
+            await self._arrived.wait()
+            if (rest := committed + _PACE_SECONDS - time.monotonic()) > 0 and not self._urgent.is_set():
+                await _either(self._urgent, self._progress.wanted, rest)
+            committed, batch = time.monotonic(), self._pending
+            self._pending, self._pending_bytes = [], 0
+            self._arrived.clear()
+            self._urgent.clear()
+            self._taken.set()
+            uids = (record.entry.finished.uid for record in batch)
+            await self._archive.jobs.reach(max((int(np.asarray(u).max()) for u in uids if u), default=0))
+            rows = await self._archive.database.archive(self._append, batch)
+            self._progress.advance(batch[-1].position, rows)
+            self._archiver.fault = None
+            self._wake_senders()
+
+    async def _tend(self) -> None:
+        while True:
+            await asyncio.sleep(_TEND_SECONDS)
+            durable = await self._archive.database.archive(self._keep_house)
+            self._wake_senders()
+            if durable != self._durable:
+                self._durable = durable
+                self._synced.set()
+
+    async def _publish(self) -> None:
+        """Tells the scheduler what it may truncate. A position means nothing in another generation."""
+        store, revision = self._broker.store, 0
+        while True:
+            await self._synced.wait()
+            self._synced.clear()
+            try:
+                put = Put(keys.ARCHIVED, str(self._durable).encode())
+                if (outcome := await store.txn({keys.CLUSTER: revision}, [put])).succeeded:
+                    continue
+                item = outcome.current.get(keys.CLUSTER)
+                if item is None or Cluster.FromString(item.value or b"") != self._broker.cluster:
+                    return
+                revision = item.revision
+            except TickwellError:
+                await asyncio.sleep(_TEND_SECONDS)
+            self._synced.set()
+
+    def _wake_senders(self) -> None:
+        if self._archive.raiser.take_news():
+            self._broker.alerts.wake()
+
+    # On the archiver's thread. `_broken` stays set if one fails, and stops the other's call that was queued.
+
+    def _append(self, batch: list[Record]) -> Rows:
+        self._enter()
+        self._retention.seal_if_full(now_ms())
+        rows = self._archive.append(batch, now_ms())
+        self._series.add(rows)
+        self._broken = False
+        return rows
+
+    def _keep_house(self) -> int:
+        self._enter()
+        archive, now = self._archive, now_ms()
+        if self._series.is_due(now) or archive.raiser.is_due(now):
+            with archive.writing(archive.state, durable=False) as conn:
+                self._series.flush(conn, now)
+                archive.raiser.flush(conn, now)
+        self._retention.tend(now)
+        position = self._durable if archive.journal_position == self._durable else archive.sync()
+        self._broken = False
+        return position
+
+    def _enter(self) -> None:
+        if self._broken:
+            raise Deposed
+        self._broken = True
+
+
+async def _either(first: asyncio.Event, second: asyncio.Event, seconds: float) -> None:
+    waits = [asyncio.create_task(event.wait()) for event in (first, second)]
+    try:
+        await asyncio.wait(waits, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for wait in waits:
+            wait.cancel()

@@ -1,0 +1,141 @@
+"""The history database, with the threads that keep its work off the event loop."""
+
+import asyncio
+import logging
+import sqlite3
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Concatenate, ParamSpec, TypeVar
+
+from sqlalchemy import Connection, Table, exists, func, inspect, select
+from sqlalchemy.exc import DBAPIError
+
+from tickwell.broker.history import schema
+from tickwell.broker.history.engines import Sqlite, engine_for
+from tickwell.model.errors import FailedPrecondition, Unavailable
+from tickwell.store.cluster import check_format
+
+log = logging.getLogger(__name__)
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_CALL_SECONDS = 20
+_FULL = ("disk is full", "no space left", "disk i/o error", "could not extend", "disk quota")
+
+
+class HistoryDown(Unavailable):
+    def __init__(self, address: str, cause: str) -> None:
+        full = any(words in cause.lower() for words in _FULL)
+        self.fault = f"the history database {address} {'is out of space' if full else 'failed'}: {cause}"
+        self.remedy = "free space on its disk, or lower --history-size" if full else "check it and --history"
+        super().__init__(f"{self.fault}; {self.remedy}", reason="HISTORY_FULL" if full else "HISTORY_DOWN")
+
+
+class Database:
+    def __init__(self, address: str) -> None:
+        self.sql = engine_for(address)
+        self._readers = ThreadPoolExecutor(4, "history-read")
+        self._writers = ThreadPoolExecutor(self.sql.writers, "history-write")
+        self._archiver = ThreadPoolExecutor(1, "history-archive")
+        self._size, self._size_until = 0, 0.0
+
+    async def open(self, generation: str, *, restoring: bool) -> None:
+        await self.archive(self._open, generation, restoring)
+
+    async def close(self) -> None:
+        for pool in (self._readers, self._writers):
+            pool.shutdown(wait=False, cancel_futures=True)
+        # The archiver's last transaction ends first, unless the database hangs.
+        await asyncio.wait([asyncio.wrap_future(self._archiver.submit(self.sql.engine.dispose))], timeout=5)
+        self._archiver.shutdown(wait=False)
+
+    async def read(
+        self, work: Callable[Concatenate[Connection, P], T], *args: P.args, **named: P.kwargs
+    ) -> T:
+        def transact() -> T:
+            with self.sql.reading() as conn:
+                return work(conn, *args, **named)
+
+        return await self._call(self._readers, transact)
+
+    async def write(
+        self, work: Callable[Concatenate[Connection, P], T], *args: P.args, **named: P.kwargs
+    ) -> T:
+        """`work` must be safe to repeat."""
+
+        def transact() -> T:
+            with self.sql.writing() as conn:
+                return work(conn, *args, **named)
+
+        return await self._call(self._writers, transact)
+
+    async def archive(self, work: Callable[..., T], *args: object) -> T:
+        """Runs `work`, which makes its own transactions, on the archiver's one thread."""
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._archiver, work, *args)
+        except (DBAPIError, sqlite3.Error, OSError) as error:
+            raise self._down(error) from None
+
+    def size(self, conn: Connection, *, fresh: bool = False) -> int:
+        """In bytes. Measuring may visit thousands of files, so it is held to a hundredth of the time."""
+        start = time.monotonic()
+        if fresh or start >= self._size_until:
+            self._size = self.sql.size(conn)
+            self._size_until = start + min(100 * (time.monotonic() - start), 10)
+        return self._size
+
+    async def _call(self, pool: ThreadPoolExecutor, transact: Callable[[], T]) -> T:
+        def attempt() -> T:
+            try:
+                return transact()
+            except DBAPIError as error:
+                if not error.connection_invalidated:
+                    raise
+                return transact()  # the connection dated from before a restart of the database
+
+        try:
+            async with asyncio.timeout(_CALL_SECONDS):
+                return await asyncio.get_running_loop().run_in_executor(pool, attempt)
+        except TimeoutError:
+            raise HistoryDown(self.sql.address, f"no answer in {_CALL_SECONDS} s") from None
+        except DBAPIError as error:
+            raise self._down(error) from None
+
+    def _down(self, error: Exception) -> HistoryDown:
+        cause = error.orig if isinstance(error, DBAPIError) else error
+        return HistoryDown(self.sql.address, str(cause).partition("\n")[0])
+
+    def _open(self, generation: str, restoring: bool) -> None:
+        self.sql.prepare()
+        with self.sql.writing(durable=True) as conn:
+            self.sql.lock_schema(conn)
+            if not inspect(conn).has_table(schema.state.name):
+                schema.metadata.create_all(conn)
+                conn.execute(schema.state.insert().values(format=schema.FORMAT, generation=generation))
+                self.sql.add_segment(conn, 0)
+            stored = conn.execute(select(schema.state.c.format)).scalar_one()
+            check_format(stored, schema.FORMAT, f"the history database {self.sql.address}")
+            held = conn.execute(select(schema.state.c.generation)).scalar_one()
+            restored = exists().where(schema.imports.c.generation == generation)
+            if held == generation or restoring or conn.scalar(select(restored)):
+                return
+        # Uids mean other jobs in another cluster, so its runs must not be shown as this one's.
+        if not isinstance(self.sql, Sqlite):
+            raise FailedPrecondition(
+                f"{self.sql.address} holds the history of another cluster; give this one a database of its "
+                "own, or drop the tickwell_* tables",
+                reason="FOREIGN_HISTORY",
+                field="history",
+            )
+        log.warning("%s was another cluster's history; it is now %s", self.sql.path, self.sql.set_aside(held))
+        self._open(generation, restoring)
+
+
+def trim(conn: Connection, table: Table, most: int) -> int:
+    """Keeps the newest `most` ids of a table, and returns the last id that is gone."""
+    last: int = (conn.scalar(select(func.max(table.c.id))) or 0) - most
+    if last > 0:
+        conn.execute(table.delete().where(table.c.id <= last))
+    return last

@@ -1,0 +1,218 @@
+"""History as the rest of the broker sees it."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, TypeVar
+
+from tickwell.broker.history import events, generations
+from tickwell.broker.history.archive import read_gaps
+from tickwell.broker.history.archiver import Archiver, read_head
+from tickwell.broker.history.database import Database, HistoryDown
+from tickwell.broker.history.health import Health, describe_gap
+from tickwell.broker.history.jobs import Jobs, app_of
+from tickwell.broker.history.outputs import Piece, Place, put_outputs
+from tickwell.broker.history.progress import Progress
+from tickwell.broker.history.reader import Answer, Finished, Reader
+from tickwell.broker.history.search import Search
+from tickwell.broker.history.view import Views
+from tickwell.internal.v1.journal_pb2 import Totals
+from tickwell.internal.v1.stored_pb2 import StoredJob
+from tickwell.internal.v1.uplink_pb2 import Output
+from tickwell.model.errors import InvalidArgument, NotFound, Unavailable
+from tickwell.model.runs import RunId
+from tickwell.model.times import now_ms
+from tickwell.rpc.access import Caller
+from tickwell.v1.cluster_pb2 import Status
+from tickwell.v1.flow_pb2 import Activation
+from tickwell.v1.job_service_pb2 import JobStats
+from tickwell.v1.run_pb2 import Run
+from tickwell.v1.run_service_pb2 import LogChunk
+from tickwell.v1.token_pb2 import ListAuditEventsRequest, ListAuditEventsResponse
+
+if TYPE_CHECKING:
+    from tickwell.broker.context import Broker
+
+T = TypeVar("T")
+
+_ARCHIVE_SECONDS = 10.0  # longer than it takes another broker to lead
+_OUTPUT_SECONDS = 2.0  # how long to wait for an output that is on its way
+_LIST_OUTPUT_SECONDS = 0.03
+_OUTPUT_LATE_MS = 30_000  # after this long it is no longer taken to be on its way
+
+
+def no_such_run(run: RunId) -> NotFound:
+    return NotFound(
+        f"there is no run {run}, or retention has dropped it; `tickwell run list` shows those that exist",
+        reason="RUN_NOT_FOUND",
+        field="id",
+    )
+
+
+class History:
+    def __init__(self, broker: "Broker") -> None:
+        self.database = Database(broker.options.history)
+        self._broker, self._views, self._jobs = broker, Views(), Jobs(broker.catalog)
+        self.progress = Progress(self.database, self._views, broker.cluster.generation)
+        self._reader, self._audit = Reader(self._views, self._jobs), events.Audit(self.database)
+        self._archiver = Archiver(broker, self.database, self._views, self._jobs, self.progress)
+        self._health = Health(broker, self.database, self._views, self.progress, self._archiver)
+        self._output_arrived = asyncio.Event()
+
+    async def open(self) -> None:
+        cluster = self._broker.cluster
+        await self.database.open(cluster.generation, restoring=cluster.restoring)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for part in (self.progress, self._audit, self._health):
+                tasks.create_task(part.run())
+            await self._broker.leadership.while_leading(self._archiver.run)
+
+    async def close(self) -> None:
+        with suppress(HistoryDown, TimeoutError):
+            await asyncio.wait_for(self._audit.flush(), 2)
+        await self.database.close()
+
+    # Runs
+
+    async def reach(self, position: int) -> bool:
+        """Waits a while for history to hold the journal up to a position, and says whether it does."""
+        return await self.progress.reached(position, _ARCHIVE_SECONDS)
+
+    async def stats(self, stored: StoredJob) -> JobStats:
+        await self.progress.reached(0, 2)  # just after a restore, for its totals
+        stats, _ = await self._with_outputs(
+            lambda: self.database.read(self._reader.stats, stored, now_ms()),
+            lambda answer: answer[1],
+            _LIST_OUTPUT_SECONDS,
+        )
+        return stats
+
+    async def find(self, run: RunId) -> Finished | None:
+        """A run that is archived already, with its result."""
+        answer = await self._with_outputs(
+            lambda: self.database.read(self._reader.get, run), _awaited, _OUTPUT_SECONDS
+        )
+        return answer.runs[0] if answer.runs else None
+
+    async def when_archived(self, run: RunId, position: int) -> Finished:
+        """A run that has ended by this position of the journal, if it ever existed."""
+        reached = self.progress.position >= position
+        if not (finished := await self.find(run)) and not reached:
+            reached = await self.reach(position)
+            finished = await self.find(run)
+        if finished:
+            return finished
+        if reached:
+            raise no_such_run(run)
+        raise Unavailable(
+            f"run {run} is not open, and history is behind; try again shortly, or see `tickwell status`",
+            reason="HISTORY_BEHIND",
+        )
+
+    async def run_when_archived(self, run: RunId, position: int) -> Run:
+        return (await self.when_archived(run, position)).run
+
+    async def search(self, search: Search) -> Answer:
+        # The runs of a whole cluster never stop arriving, so there is always one more output to wait for.
+        seconds = _LIST_OUTPUT_SECONDS if search.uid else 0
+        return await self._with_outputs(
+            lambda: self.database.read(self._reader.page, search), _awaited, seconds
+        )
+
+    async def gaps(self, since: int) -> list[str]:
+        """A warning for each of the latest gaps that end after a time."""
+        gaps = await self.database.read(read_gaps)
+        return [describe_gap(start, until) for start, until, _ in gaps[:3] if until >= since]
+
+    async def job_of(self, uid: int) -> str:
+        """APP/NAME, also of a deleted job, or empty."""
+        return self._jobs.name(uid) or (await self.database.read(self._reader.names, [uid]))[uid]
+
+    # Outputs
+
+    async def put_outputs(self, server: str, outputs: Sequence[Output], caller: Caller) -> None:
+        sent = await self._covered(outputs, caller) if caller.apps else outputs
+        if not sent:
+            return
+        try:
+            await self.database.write(put_outputs, self.database.sql, server, sent, now_ms())
+        except HistoryDown as error:
+            self._health.write_fault = error
+            raise
+        except OverflowError:
+            raise InvalidArgument("an output names a run that cannot exist", field="outputs") from None
+        self._health.write_fault = None
+        self._output_arrived.set()
+        self._output_arrived = asyncio.Event()
+
+    async def fill_tasks(self, run: Run) -> None:
+        """Adds to an open run the items, results and errors of those of its tasks that have ended."""
+        if run.tasks:
+            await self.database.read(self._reader.fill_tasks, run)
+
+    async def logs(self, run: RunId, received_since: int = 0) -> AsyncIterator[tuple[Piece, LogChunk]]:
+        """A piece may come more than once."""
+        place: Place = ()
+        while page := await self.database.read(self._reader.logs, run, place, received_since):
+            for place, chunk in page:
+                yield place[1:], chunk
+
+    async def _covered(self, sent: Sequence[Output], caller: Caller) -> Sequence[Output]:
+        """Refuses another app's outputs, and passes over those of jobs that nobody knows."""
+        names = {uid: self._jobs.name(uid) or "" for uid in {output.uid for output in sent}}
+        if unknown := [uid for uid, name in names.items() if not name]:
+            await self._jobs.reach(max(unknown))
+            names |= await self.database.read(self._reader.names, [uid for uid in unknown if uid < 1 << 63])
+        for app in {app_of(name) for name in names.values() if name}:
+            caller.require(app)
+        return [output for output in sent if names[output.uid]] if unknown else sent
+
+    async def _with_outputs(
+        self, read: Callable[[], Awaitable[T]], awaited: Callable[[T], int], seconds: float
+    ) -> T:
+        """Reads again until the outputs that are on their way are in, through any broker."""
+        start = time.monotonic()
+        while True:
+            arrived = self._output_arrived
+            answer = await read()
+            waited = time.monotonic() - start
+            if awaited(answer) < now_ms() - _OUTPUT_LATE_MS or waited >= seconds:
+                return answer
+            with suppress(TimeoutError):
+                await asyncio.wait_for(arrived.wait(), min(0.005 + waited / 2, seconds - waited))
+
+    # The rest of the broker's records
+
+    async def report(self, apps: Collection[str], with_series: bool) -> Status:
+        """History's fields and problems alone, to merge into a Status. No `apps` means all."""
+        return await self._health.report(apps, with_series)
+
+    def audit(self, caller: Caller, action: str, target: str) -> None:
+        self._audit.add(caller.name, action, target)
+
+    async def list_audit(self, request: ListAuditEventsRequest) -> ListAuditEventsResponse:
+        return await self._audit.page(request.page_size, request.page_token)
+
+    async def record_activation(self, flow: str, activation: Activation) -> None:
+        """Call it again with `ended_at` when the activation ends. Safe to repeat."""
+        await self.database.write(events.put_activation, flow, activation)
+
+    async def activations(self, flow: str, limit: int = 50) -> list[Activation]:
+        """Newest first."""
+        return await self.database.read(events.read_activations, flow, limit)
+
+    async def export_totals(self) -> Totals:
+        """Every job's totals, by rising uid. Deleted jobs may be among them."""
+        await self.reach(await read_head(self._broker.store))
+        return await self.database.read(generations.export_totals, self._views)
+
+    async def import_totals(self, generation: str, totals: Totals) -> None:
+        """Every restore calls it before it ends, with the uids of the new generation."""
+        await self.database.write(generations.stage_totals, generation, totals)
+
+
+def _awaited(answer: Answer) -> int:
+    return answer.awaited

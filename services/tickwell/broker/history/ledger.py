@@ -1,0 +1,216 @@
+"""Each job's counters and streak. No clock and no I/O.
+
+- Jobs are held in pages of consecutive uids, so that memory follows the jobs that exist and not the uids
+  that were ever given out.
+- A page is stored with a position. The page plus its jobs' runs past that position is the truth, and `count`
+  is the one way to get there: for the archiver, for its recovery and for a reader of one job.
+- A job has two days of counts, for even and for odd dates, each tagged with its date.
+"""
+
+from collections.abc import Callable
+from datetime import datetime
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from tickwell.broker.history import packing
+from tickwell.broker.history import rows as r
+from tickwell.broker.history.packing import Ints
+from tickwell.broker.history.rows import Rows
+from tickwell.model import times
+
+PAGE_BITS = 8
+PAGE = 1 << PAGE_BITS
+
+# A job's cells. TOTAL and IMPORTED are followed by the other two outcomes, and a day's date by all three.
+TOTAL, IMPORTED, DAYS = 0, 3, 6
+STREAK, RECORDS, APP = 14, 15, 16
+LAST = 17  # the position of its newest run
+_ZONE = 18  # a place in `_zones`, or 0 until it is looked up. The one cell that is not stored.
+_WIDTH = 19
+
+# Every zone's midnight falls on a quarter of an hour of UTC.
+_QUARTER_MS = 15 * times.MINUTE_MS
+
+
+class Turn(NamedTuple):
+    """A failure, or the success that ends a streak."""
+
+    row: int
+    failed: bool
+    streak: int  # with this failure, or before this success
+    has_succeeded: bool
+
+
+def date_at(zone: str, time: int) -> int:
+    return _date_of_quarter(zone, time // _QUARTER_MS)
+
+
+@lru_cache(4096)
+def _date_of_quarter(zone: str, quarter: int) -> int:
+    return datetime.fromtimestamp(quarter * _QUARTER_MS // 1000, times.zone(zone)).toordinal()
+
+
+class Ledger:
+    def __init__(self, zone_of: Callable[[int], str]) -> None:
+        self.cells: Ints = np.zeros((PAGE, _WIDTH), np.int64)
+        self._zone_of = zone_of
+        self._zones = {"": 0}
+        # A frame is a page's place in `cells`. Frame 0 stays empty, and stands for every absent page.
+        self._frames = np.zeros(1, np.int32)  # by page
+        self._pages = np.full(1, -1)  # by frame, as are the next two
+        self._stored_at = np.zeros(1, np.int64)
+        self._dirty = np.zeros(1, bool)
+        self._free: list[int] = []
+
+    def slots(self, uids: Ints) -> Ints:
+        """The jobs' rows in `cells`, made if need be. It may replace `cells`."""
+        pages = uids >> PAGE_BITS
+        if (short := int(pages.max(initial=0)) + 1 - len(self._frames)) > 0:
+            self._frames = np.pad(self._frames, (0, short + 1024))
+        if not (frames := self._frames[pages]).all():
+            for page in np.unique(pages[frames == 0]).tolist():
+                self._add_page(page)
+            frames = self._frames[pages]
+        slots: Ints = frames.astype(np.int64) << PAGE_BITS | uids & (PAGE - 1)
+        return slots
+
+    def read(self, uids: Ints, cell: int) -> Ints:
+        slots = self.slots(uids)
+        return self.cells[:, cell][slots]
+
+    def uids(self) -> Ints:
+        """Every job of which anything is known."""
+        known = self.cells[:, RECORDS] | self.cells[:, TOTAL : TOTAL + 3].any(axis=1)
+        slots = np.flatnonzero(known)
+        uids: Ints = self._pages[slots >> PAGE_BITS] << PAGE_BITS | slots & (PAGE - 1)
+        return uids
+
+    def count(self, rows: Rows) -> list[Turn]:
+        """Adds the next runs, in any order. Those that a stored page holds are passed over."""
+        slots = self.slots(rows.table[r.UID])
+        if not (unseen := rows.table[r.POSITION] > self._stored_at[slots >> PAGE_BITS]).all():
+            rows, slots = rows.where(unseen), slots[unseen]
+        if not rows.size:
+            return []
+        table, flat, first = rows.table, self.cells.reshape(-1), slots * _WIDTH
+        outcomes = r.OUTCOME[table[r.STATE]]
+        turns = self._follow_streaks(rows, slots, outcomes)
+        np.add.at(flat, first + TOTAL + outcomes, table[r.COUNT])
+        np.add.at(flat, first + RECORDS, 1)
+        np.maximum.at(flat, first + LAST, table[r.POSITION])
+        np.maximum.at(flat, first + APP, table[r.APP])
+        dates = self._dates(slots, rows)
+        for date in np.unique(dates).tolist():
+            on = dates == date
+            tags = first[on] + DAYS + 4 * (date & 1)
+            flat[tags[flat[tags] != date, None] + np.arange(4)] = (date, 0, 0, 0)
+            np.add.at(flat, tags + 1 + outcomes[on], table[r.COUNT, on])
+        self._dirty[slots >> PAGE_BITS] = True
+        return turns
+
+    def counts(self, uid: int, date: int | None = None) -> list[int]:
+        """By outcome, for one date or in all."""
+        (slot,) = self.slots(np.array([uid]))
+        cells: list[int] = self.cells[slot].tolist()
+        if date is None:
+            return cells[TOTAL : TOTAL + 3]
+        tag = DAYS + 4 * (date & 1)
+        return cells[tag + 1 : tag + 4] if cells[tag] == date else [0, 0, 0]
+
+    def mend(self, uids: Ints, totals: Ints) -> list[int]:
+        """Adopts the scheduler's totals for this generation, a row a job. Returns the pages that changed."""
+        slots = self.slots(uids)
+        totals = totals + self.cells[slots, IMPORTED : IMPORTED + 3]
+        differs = (totals != self.cells[slots, TOTAL : TOTAL + 3]).any(axis=1)
+        self.cells[slots, TOTAL : TOTAL + 3] = totals
+        pages: list[int] = np.unique(uids[differs] >> PAGE_BITS).tolist()
+        return pages
+
+    def restart(self, uids: Ints, totals: Ints) -> None:
+        """Starts a generation from a backup's totals."""
+        slots = self.slots(uids)
+        self.cells[:, TOTAL : IMPORTED + 3] = 0
+        self.cells[slots, TOTAL : IMPORTED + 3] = np.tile(totals, 2)
+        self._dirty[:] = self._pages >= 0
+
+    def forget(self, uids: Ints) -> None:
+        slots = self.slots(uids)
+        self.cells[slots] = 0
+        self._dirty[slots >> PAGE_BITS] = True
+
+    def forget_zones(self, uids: Ints | None) -> None:
+        """Has the zones of these jobs, or of all, looked up again."""
+        slots = slice(None) if uids is None else self.slots(uids)
+        self.cells[slots, _ZONE] = 0
+
+    def dirty_pages(self) -> list[int]:
+        pages: list[int] = self._pages[self._dirty].tolist()
+        return pages
+
+    def load(self, page: int, position: int, data: bytes) -> None:
+        (slot,) = self.slots(np.array([page << PAGE_BITS]))
+        self.cells[slot : slot + PAGE, :_ZONE] = packing.unpack(data)[0].T
+        self._stored_at[slot >> PAGE_BITS] = position
+
+    def dump(self, page: int) -> bytes | None:
+        """A page to store, which is then clean. None if it is empty, and then it is gone."""
+        frame = int(self._frames[page])
+        cells = self.cells[frame * PAGE : (frame + 1) * PAGE]
+        self._dirty[frame] = False
+        if cells[:, :_ZONE].any():
+            return packing.pack(np.ascontiguousarray(cells[:, :_ZONE].T))
+        cells[:], self._frames[page], self._pages[frame], self._stored_at[frame] = 0, 0, -1, 0
+        self._free.append(frame)
+        return None
+
+    def _add_page(self, page: int) -> None:
+        if not self._free:
+            have = len(self._pages)
+            more = have // 4 + 1
+            self.cells = np.pad(self.cells, ((0, more * PAGE), (0, 0)))
+            self._pages = np.pad(self._pages, (0, more), constant_values=-1)
+            self._stored_at, self._dirty = np.pad(self._stored_at, (0, more)), np.pad(self._dirty, (0, more))
+            self._free = list(range(have + more - 1, have - 1, -1))
+        frame = self._free.pop()
+        self._frames[page], self._pages[frame] = frame, page
+
+    def _dates(self, slots: Ints, rows: Rows) -> Ints:
+        """The date on which each run ended, in its job's zone."""
+        zones = self.cells[slots, _ZONE]
+        if not zones.all():
+            new, known = zones == 0, self._zones
+            names = map(self._zone_of, rows.table[r.UID, new].tolist())
+            zones[new] = [known.setdefault(name, len(known)) for name in names]
+            self.cells[slots[new], _ZONE] = zones[new]
+        pairs = rows.ended // _QUARTER_MS << 16 | zones
+        distinct, name_of = np.unique(pairs), list(self._zones)
+        dates = [_date_of_quarter(name_of[pair & 0xFFFF], pair >> 16) for pair in distinct.tolist()]
+        return np.array(dates, np.int64).take(np.searchsorted(distinct, pairs))
+
+    def _follow_streaks(self, rows: Rows, slots: Ints, outcomes: Ints) -> list[Turn]:
+        """Steps through the runs of those jobs alone that are failing or start to."""
+        failed = outcomes == r.FAILURE
+        involved = self.cells[slots, STREAK] > 0
+        if failed.any():
+            involved |= np.isin(slots, slots[failed], kind="table")
+        index = np.flatnonzero(involved & (outcomes != r.OTHER))
+        if not len(index):
+            return []
+        index = index[np.lexsort([key[index] for key in reversed(rows.ending_order())])]
+        jobs = slots[index]
+        streaks = dict(zip(jobs.tolist(), self.cells[jobs, STREAK].tolist(), strict=True))
+        succeeded = set(jobs[self.cells[jobs, TOTAL + r.SUCCESS] > 0].tolist())
+        turns = []
+        for row, job, failure in zip(index.tolist(), jobs.tolist(), failed[index].tolist(), strict=True):
+            if failure:
+                streaks[job] += 1
+                turns.append(Turn(row, True, streaks[job], job in succeeded))
+            else:
+                if streaks[job]:
+                    turns.append(Turn(row, False, streaks[job], True))
+                streaks[job] = 0
+                succeeded.add(job)
+        self.cells[list(streaks), STREAK] = list(streaks.values())
+        return turns
