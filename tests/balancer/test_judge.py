@@ -37,6 +37,7 @@ class Server:
     def meet_broker(self, state=None):
         self.post = Post(self.hello, Record(self.post.stored if state is None else state, 1), "broker")
         self.post.attach(Link(), self.hello)
+        self.post.hear(JoinRequest(load=Load()), self.now)
         self.step()
 
     def step(self, stored=True):

@@ -108,7 +108,7 @@ class Post:
         self.state.strained = self.judge.strained
         if not self.link:
             self.state.health = 0
-        elif self.series.time and (not self.state.health or clock - self._health_at >= _HEALTH_SECONDS):
+        elif self.series.settled and (not self.state.health or clock - self._health_at >= _HEALTH_SECONDS):
             cpu, memory = (self.series.value(Term(kind, "", _HEALTH_SECONDS)) for kind in ("cpu", "memory"))
             self.state.health, self._health_at = health(cpu or 0, memory or 0), clock
 

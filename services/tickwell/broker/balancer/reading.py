@@ -38,7 +38,7 @@ def read(terms: Mapping[str, Term], facts: Facts) -> Reading:
             reading.values[label] = value
             continue
         reading.missing[label] = value
-        if term.kind == "gauge" and facts.connected and facts.series.time and not _has(term, facts):
+        if term.kind == "gauge" and facts.connected and facts.series.settled and not _has(term, facts):
             reading.unpublished.add(label)
     return reading
 
@@ -62,7 +62,7 @@ def _value(term: Term, facts: Facts) -> float | str:
     if term.kind == "is_running":
         running = facts.running.get(term.name)
         return f"its agent has not yet reported on {term.name}" if running is None else float(running)
-    if not facts.series.time:
+    if not facts.series.settled:
         return "its agent has not yet reported its load"
     value = facts.series.value(term)
     if value is None:

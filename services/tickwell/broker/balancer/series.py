@@ -28,6 +28,11 @@ class Series:
         """Of the latest sample. 0 if there is none."""
         return self._times[-1] if self._times else 0
 
+    @property
+    def settled(self) -> bool:
+        """A new agent's first sample shows no CPU, and precedes its gauges. Nothing is decided by it."""
+        return len(self._times) > 1
+
     def add(self, load: Load, time: int) -> None:
         """A time earlier than the latest means that the clock was set back, and starts the series over."""
         if time < self.time:
