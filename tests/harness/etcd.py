@@ -91,6 +91,12 @@ class Etcd:
             fields = {"etcd_ca": self.tls.ca, "etcd_cert": self.tls.cert, "etcd_key": self.tls.key} | fields
         return StoreOptions(**{"etcd": self.urls, "prefix": prefix or f"/{uuid.uuid4().hex[:12]}/"} | fields)
 
+    def delete(self, prefix):
+        """As `etcdctl del --prefix`, which every release allows when it is full."""
+        with self.members[0].channel() as channel:
+            request = rpc.DeleteRangeRequest(key=prefix.encode(), range_end=end_of(prefix).encode())
+            rpc.KVStub(channel).DeleteRange(request, timeout=10)
+
     def require_password(self, options):
         """Turns authentication on. Returns the options with a user who may use their prefix and no more."""
         password, prefix = uuid.uuid4().hex, options.prefix

@@ -9,7 +9,7 @@ from aetcd import rpc
 from harness import Authority, Etcd, async_eventually, free_port
 from tickwell.model.errors import FailedPrecondition, InvalidArgument, Unavailable
 from tickwell.store import etcd as etcd_store
-from tickwell.store.base import Delete, Put, StoreFull
+from tickwell.store.base import Put, StoreFull
 from tickwell.store.lease import Lease
 from tickwell.store.mirror import Mirror
 from tickwell.store.open import StoreOptions, open_store
@@ -159,13 +159,11 @@ async def test_a_full_etcd_says_so_and_is_reclaimed(tmp_path, connect):
 
 async def test_an_etcd_full_of_live_keys_is_reclaimed_once_they_are_deleted(tmp_path, connect):
     with Etcd(tmp_path, flags=[f"--quota-backend-bytes={8 * MIB}"]) as server:
-        store = await connect(server.options())
-        fence = (await store.txn({}, [Put("fence", b"")])).revision
+        store = await connect(server.options("/full/"))
         with pytest.raises(StoreFull):
             for n in range(1000):
                 await store.txn({}, [Put(f"k/{n}", bytes(MIB))])
         assert not await store.reclaim()
-        assert not (await store.txn({"fence": 0}, [Delete("k/", "k0")])).succeeded
-        assert (await store.txn({"fence": fence}, [Delete("k/", "k0")])).succeeded
+        server.delete("/full/k/")
         assert await store.reclaim()
         assert (await store.txn({}, [Put("a", b"")])).succeeded

@@ -2,7 +2,7 @@
 
 Keys are text, relative to the cluster's prefix. A call that gets no answer raises `Unavailable`, and a write
 may then still land. A write to a full store raises `StoreFull`; etcd may have applied the very write that
-filled it, so that outcome is unknown too.
+filled it, so that outcome is unknown too. Early 3.4 releases refuse even a transaction that only deletes.
 """
 
 from collections.abc import AsyncGenerator, Sequence
