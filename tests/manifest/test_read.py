@@ -78,7 +78,8 @@ jobs:
 
 def test_csv_cells():
     text = (
-        "name,Second Delay,script.interpreter,script.source,params,params.a.b,ENV.HOME,servers,shards,alerts\n"
+        "name,Second Delay,script.interpreter,script.source,"
+        "params,params.a.b,ENV.HOME,servers,shards,alerts\n"
         'a,5,sh,"echo 1\r\necho 2\r\n","{""n"": 17}",007,/h,"x, y",[1],"{""notify"": [""c""]}"\n'
     )
     assert jobs_in(text) == [

@@ -28,7 +28,7 @@ _json = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 
 
 def write_yaml(pieces: Iterable[Manifest]) -> Iterator[str]:
-    """The text, in parts. The pieces hold the sections in order: apps, channels, calendars, jobs, flows."""
+    """The text, in parts. Each section's items must come together, in one piece or in several in a row."""
     current = ""
     for section, item in _items(pieces):
         if section != current:

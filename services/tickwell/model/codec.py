@@ -103,7 +103,7 @@ def _read_fields(descriptor: Descriptor, data: Any, zone: str) -> dict[str, Any]
                 str(name), readers, "remove it, or see the manual for the fields" if len(readers) > 12 else ""
             )
             raise InvalidArgument(
-                f"there is no such field; {remedy}", reason="UNKNOWN_FIELD", field=str(name)[:80]
+                f"there is no such field; {remedy}", reason="UNKNOWN_FIELD", field=_label(name)
             )
         if value is None:
             continue
@@ -112,6 +112,11 @@ def _read_fields(descriptor: Descriptor, data: Any, zone: str) -> dict[str, Any]
         except InvalidArgument as error:
             raise error if error.reason == "BAD_TIMEZONE" else within(name, error) from None
     return fields
+
+
+def _label(key: object) -> str:
+    """A user's key, fit to stand in a field's path."""
+    return " ".join(str(key)[:80].split())
 
 
 def within(path: str, error: InvalidArgument) -> InvalidArgument:
@@ -162,7 +167,7 @@ def _map_reader(read: _Reader) -> _Reader:
             try:
                 entries[scalars.text(key)] = read("" if value is None else value, zone)
             except InvalidArgument as error:
-                raise within(str(key)[:80], error) from None
+                raise within(_label(key), error) from None
         return entries
 
     return read_map

@@ -1,5 +1,6 @@
 """Reads cron expressions: Debian's five fields and macros, and Quartz's six or seven.
 
+cronsim, which the tests compare against, lacks L-3, 15W, wrapping ranges and years.
 Fields are parsed once each and shared, so that many different expressions stay quick and small.
 """
 

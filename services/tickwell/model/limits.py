@@ -24,11 +24,10 @@ SHARED_DEFINITIONS = 1000  # calendars or channels, of each kind
 DEFINITION_BYTES = 256 * KIB  # any one stored definition
 TOKENS = 10_000
 PENDING_WRITES = 20_000  # calls waiting in one broker
-MANIFEST_BYTES = 1024 * MIB  # of one Apply, encoded
+MANIFEST_BYTES = 1024 * MIB  # of a file, and of one Apply, encoded
 BACKUP_BYTES = 4096 * MIB  # of a backup's contents, uncompressed
 
 # Files
-MANIFEST_BYTES = 1024 * MIB
 # YAML aliases may add this much to a file, and this many times its own size.
 ALIAS_BYTES = 16 * MIB
 ALIAS_GROWTH = 100
