@@ -33,7 +33,6 @@ from tickwell.v1.cluster_pb2 import RestoreRequest, RestoreResponse
 log = logging.getLogger(__name__)
 
 LOST_REASON = "it was open when the cluster was backed up or restored, so its outcome is unknown"
-_ARCHIVE_SECONDS = 15
 
 
 async def restore(broker: Broker, requests: AsyncIterator[RestoreRequest], caller: Caller) -> RestoreResponse:
@@ -78,7 +77,7 @@ class _Restore:
             self._next_uid = numbers.next_uid
             await self._write(self._definitions(numbers))
             await self._write(await self._tokens(caller))
-            await self._broker.history.import_totals(self._cluster.generation, [numbers.totals()])
+            await self._broker.history.import_totals(self._cluster.generation, numbers.totals())
             unfinished.runs.update(numbers.unfinished())
             await self._finish(unfinished)
             log.info("restored %d jobs", len(self._contents.jobs))
@@ -104,7 +103,7 @@ class _Restore:
             self._cluster.restoring = True
             self._cluster.known_uids = before.known_uids or self._next_uid
             self._expect = {keys.CLUSTER: item.revision, keys.VERSION: revision}
-            fence = [
+            fence: list[Put | Delete] = [
                 Put(keys.CLUSTER, self._cluster.SerializeToString()),
                 Delete(keys.ROLE),
                 Delete(keys.HANDOVER),
@@ -117,7 +116,7 @@ class _Restore:
     async def _let_history_finish(self, position: int) -> None:
         """The other brokers have stopped leading, so this one archives what is left of the old journal."""
         if position and not self._broker.cluster.restoring:
-            await self._broker.history.progress.reached(position, _ARCHIVE_SECONDS)
+            await self._broker.history.reach(position)
         await self._broker.leadership.stand_down()
 
     def _definitions(self, numbers: Renumbering) -> Iterator[Put | Delete]:

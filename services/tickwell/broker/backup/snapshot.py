@@ -8,6 +8,7 @@ from tickwell.broker.backup.file import PART_BYTES, Encoder
 from tickwell.broker.backup.open_runs import read_unfinished, to_rows
 from tickwell.broker.context import Broker
 from tickwell.internal.v1.backup_pb2 import BackupPart, BackupSummary
+from tickwell.internal.v1.journal_pb2 import Totals
 from tickwell.model.errors import FailedPrecondition
 from tickwell.model.times import now_ms
 from tickwell.store import keys
@@ -42,7 +43,7 @@ async def back_up(broker: Broker) -> AsyncIterator[bytes]:
     for part in chain(
         [BackupPart(summary=summary)],
         _record_parts(records),
-        (BackupPart(totals=piece) for piece in totals),
+        _total_parts(totals),
         open_parts,
     ):
         yield await asyncio.to_thread(encoder.part, part)
@@ -77,3 +78,9 @@ def _record_parts(records: Iterable[tuple[str, bytes]]) -> Iterator[BackupPart]:
             yield part
             part, size = BackupPart(), 0
     yield part
+
+
+def _total_parts(totals: Totals) -> Iterator[BackupPart]:
+    for start in range(0, len(totals.uid), _ROWS_A_PART):
+        columns = {field.name: column[start : start + _ROWS_A_PART] for field, column in totals.ListFields()}
+        yield BackupPart(totals=Totals(**columns))

@@ -24,9 +24,7 @@ def require(draft: Draft, prefix: str, name: str, field: str) -> None:
     if (draft.encoded_job(name) if prefix == keys.JOBS else draft.encoded(prefix + name)) is not None:
         return
     kind = KINDS[prefix]
-    known = sorted(
-        {keys.CALENDARS: draft.catalog.calendars, keys.CHANNELS: draft.catalog.channels}.get(prefix, ())
-    )
+    known = sorted(key.removeprefix(prefix) for key in draft.catalog.others if key.startswith(prefix))
     others = f", or name one of {', '.join(known[:10])}" if known else ""
     raise InvalidArgument(
         f"there is no {kind} {name!r}; define it first, or in the same manifest{others}",
