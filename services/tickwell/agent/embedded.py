@@ -3,8 +3,11 @@
 import asyncio
 import atexit
 import logging
-from collections.abc import Callable, Iterable
+import os
+import socket
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
+from pathlib import Path
 from typing import Any, Self
 
 from tickwell.agent import worker
@@ -26,12 +29,20 @@ class Agent:
 
     def __init__(
         self,
-        broker: str | Iterable[str] = (),
+        broker: str | Sequence[str] = (),
         *,
         handlers: Iterable[Callable[..., Any]] | None = None,
+        tls_ca: Path | str | None = None,
+        insecure: bool = False,
         **options: Any,
     ) -> None:
-        self.options = AgentOptions(**{"brokers": broker, **options})
+        if tls_ca or insecure:
+            from tickwell.rpc.tls import Tls
+
+            options["tls"] = Tls(ca=tls_ca, insecure=insecure)
+        # The host's own name belongs to its `up` or its agent, and an application may have several processes.
+        name = f"{socket.gethostname()}-{os.getpid()}"
+        self.options = AgentOptions(**{"brokers": broker, "name": name, **options})
         self._handlers = None if handlers is None else {h.name: h for h in map(handler_of, handlers)}
         self._stop = asyncio.Event()
         self._running: Future[None] | None = None

@@ -1,5 +1,6 @@
 """The `http` action. It runs on the links' loop, where no handler can hold it up."""
 
+import json
 import os
 from pathlib import Path
 
@@ -32,14 +33,15 @@ class Requests:
         http, fill = task.spec.job.http, Secrets(self._secrets, task).fill
         # Never fill in params: whoever may trigger the job could read any secret of its app that way.
         body = fill(http.body) or task.params
-        headers = {"idempotency-key": ctx.task_id if task.detail.task or ctx.count > 1 else ctx.run_id}
+        headers = {"Idempotency-Key": ctx.task_id if task.detail.task or ctx.count > 1 else ctx.run_id}
         if body:
-            headers["content-type"] = (
+            headers["Content-Type"] = (
                 "application/json" if body.lstrip()[:1] in "{[" or not http.body else "text/plain"
             )
         if task.detail.item:
-            headers |= {"tickwell-index": str(ctx.index), "tickwell-count": str(ctx.count)}
-        headers = {name.title(): value for name, value in headers.items()}
+            headers["Tickwell-Item"] = json.dumps(ctx.item)
+        if ctx.count > 1:
+            headers |= {"Tickwell-Index": str(ctx.index), "Tickwell-Count": str(ctx.count)}
         headers |= {name.title(): fill(value) for name, value in http.headers.items()}
         method = http.method.upper() or ("POST" if body else "GET")
         try:

@@ -27,7 +27,7 @@ from tickwell.agent.outputs import Outputs
 from tickwell.agent.pool import Pool, clock
 from tickwell.agent.schedulers import Schedulers, Stream
 from tickwell.agent.service import AgentOptions
-from tickwell.agent.settings import LAPSE_SECONDS, Applied
+from tickwell.agent.settings import Applied
 from tickwell.agent.task import HANDLER_LOOP, LINK_LOOP, THREAD
 from tickwell.agent.telemetry import observed
 from tickwell.agent.uplink import Uplink
@@ -40,6 +40,7 @@ from tickwell.model.health import health
 from tickwell.model.times import now_ms
 from tickwell.rpc import telemetry
 from tickwell.rpc.channels import bearer
+from tickwell.rpc.tls import Tls
 
 log = logging.getLogger(__name__)
 
@@ -86,7 +87,8 @@ class Runtime:
             started_at=now_ms(),
             version=version("tickwell"),
         )
-        tls = dataclasses.replace(options.tls, ca=options.tls.ca or target.ca)
+        tls = options.tls or Tls()
+        tls = dataclasses.replace(tls, ca=tls.ca or target.ca)
         self._credentials = Credentials(hello, bearer(target.token), tls)
         self._uplink = Uplink(target.brokers, self._credentials, self._sample, self._hear)
         self._schedulers = Schedulers(
@@ -172,8 +174,9 @@ class Runtime:
         if observed.get(self._options.name) == (self._core, self._outputs):
             del observed[self._options.name]
         await self.actions.close()
-        await asyncio.to_thread(self.actions.workers.close)
-        await asyncio.to_thread(children.warden.leave, self._credentials.hello.incarnation)
+        # These block for a moment, since no thread can be started while the interpreter exits.
+        self.actions.workers.close()
+        children.warden.leave(self._credentials.hello.incarnation)
 
     def _spawn(self, part: Coroutine[Any, Any, None]) -> None:
         def ended(task: asyncio.Task[None]) -> None:
@@ -244,6 +247,7 @@ class Runtime:
         pool.rouse()
 
     def _hear(self, response: JoinResponse) -> None:
+        self._applied.silence = 0
         if response.HasField("peers"):
             self._schedulers.learn(response.peers.addresses, from_broker=True)
         if response.HasField("settings"):
@@ -268,8 +272,7 @@ class Runtime:
             )
             load = sampler.sample()
             self._core.health = health(load.cpu, load.memory)
-            if time.monotonic() - self._uplink.heard_at > LAPSE_SECONDS:
-                self._applied.lapse()
+            self._applied.age()
             self.actions.workers.trim()
             await asyncio.sleep(1)
 

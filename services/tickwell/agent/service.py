@@ -6,12 +6,15 @@ import socket
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tickwell.agent.handlers import load_modules, registry
 from tickwell.model import limits
 from tickwell.model.errors import InvalidArgument
 from tickwell.model.names import check_name
-from tickwell.rpc.tls import Tls
+
+if TYPE_CHECKING:
+    from tickwell.rpc.tls import Tls
 
 ALLOWABLE = ("shell", "http")
 
@@ -23,7 +26,7 @@ class AgentOptions:
     token: str | None = field(default=None, repr=False)
     token_file: Path | None = None
     home: Path | None = None
-    tls: Tls = field(default_factory=Tls)
+    tls: "Tls | None" = None
     name: str = field(default_factory=socket.gethostname)
     # Empty means every app that the token covers.
     apps: Sequence[str] = ()

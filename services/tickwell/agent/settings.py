@@ -16,6 +16,8 @@ LAPSE_SECONDS = 30
 class Applied:
     def __init__(self, pool: Pool, host: Host, pool_size: int) -> None:
         self.settings = Settings()
+        # Seconds since a broker spoke. They are counted, so that time spent frozen is not silence.
+        self.silence = 0
         self._pool = pool
         self._host = host
         self._pool_size = pool_size
@@ -39,11 +41,10 @@ class Applied:
                 settings.gate, min(settings.pool_size or self._pool_size, limits.POOL_SIZE)
             )
 
-    def lapse(self) -> None:
-        """Drops what flows have set, since no broker is left to end them. A drain stays."""
-        gate = self.settings.gate
-        left = Settings(gate=Gate(drained=True, reason=gate.reason) if gate.drained else Gate())
-        settings = self.settings
-        if gate.new_jobs or settings.pool_size or settings.log_level:
+    def age(self) -> None:
+        """Called each second. Drops what flows have set once no broker is left to end them. A drain stays."""
+        self.silence += 1
+        settings, gate = self.settings, self.settings.gate
+        if self.silence > LAPSE_SECONDS and (gate.new_jobs or settings.pool_size or settings.log_level):
             log.warning("no broker has spoken for %d s: dropping what flows have set", LAPSE_SECONDS)
-            self.replace(left)
+            self.replace(Settings(gate=Gate(drained=True, reason=gate.reason) if gate.drained else None))

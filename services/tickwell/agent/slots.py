@@ -120,7 +120,7 @@ class Slots:
             room = max(0, self.capacity(tier) + tier.window.size - tier.running)
             for _ in range(tier.queued - room):
                 shed.append(max(filter(None, tier.lines), key=lambda line: line[-1].number).pop())
-        return shed
+        return shed[::-1]
 
     def _share(self, tier: Tier) -> int:
         return self.size if tier is self.foreground else self.background_size

@@ -1,7 +1,7 @@
 """The agent's metrics, which are read only when they are collected, and its spans."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 from opentelemetry.metrics import CallbackOptions, Observation
@@ -52,25 +52,34 @@ def traced(action: Action) -> Action:
     """Continues the trace that a task comes with. With tracing off, the action is left as it is."""
     if (tracer := telemetry.tracer()) is None:
         return action
-    from opentelemetry.trace import SpanKind
+    from opentelemetry.trace import SpanKind, StatusCode
     from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
     call, extract = action.call, TraceContextTextMapPropagator().extract
 
-    def span(ctx: Context) -> AbstractContextManager[object]:
-        if not (parent := ctx._task.detail.traceparent):
-            return nullcontext()
+    @contextmanager
+    def span(ctx: Context) -> Iterator[None]:
         facts = {"tickwell.job": ctx.job, "tickwell.task_id": ctx.task_id, "tickwell.server": ctx.server}
-        # An error's text is not masked yet.
-        return tracer.start_as_current_span(
-            "task", extract({"traceparent": parent}), SpanKind.CONSUMER, facts, record_exception=False
-        )
+        parent = extract({"traceparent": ctx._task.detail.traceparent})
+        # An error's text is the user's data, and not masked yet, so only its type is recorded.
+        with tracer.start_as_current_span(
+            "task", parent, SpanKind.CONSUMER, facts, record_exception=False, set_status_on_exception=False
+        ) as current:
+            try:
+                yield
+            except BaseException as error:
+                current.set_status(StatusCode.ERROR, type(error).__name__)
+                raise
 
     def plain(ctx: Context) -> Any:
+        if not ctx._task.detail.traceparent:
+            return call(ctx)
         with span(ctx):
             return call(ctx)
 
     async def awaited(ctx: Context) -> Any:
+        if not ctx._task.detail.traceparent:
+            return await call(ctx)
         with span(ctx):
             return await call(ctx)
 

@@ -37,7 +37,7 @@ class Uplink:
         hear: Callable[[pb.JoinResponse], None],
     ) -> None:
         self.joined = asyncio.Event()
-        self.heard_at = time.monotonic()
+        self._heard_at = time.monotonic()
         self._brokers = brokers
         self._credentials = credentials
         self._sample = sample
@@ -60,7 +60,7 @@ class Uplink:
                 overdue = time.monotonic() > give_up_at and attempt >= len(self._brokers)
                 if refused or overdue or isinstance(error, LimitExceeded):
                     raise error
-            elif self.heard_at > began:
+            elif self._heard_at > began:
                 log.warning("lost the broker; runs go on, and their output waits here: %s", error)
                 pause = 0.05
             refused_since = (refused_since or time.monotonic()) if refused else None
@@ -95,7 +95,7 @@ class Uplink:
                         silence.reschedule(asyncio.get_running_loop().time() + SILENT_SECONDS)
                         if self._stub is None and self.joined.is_set():
                             log.info("joined %s", peer)
-                        self._stub, self.heard_at = stub, time.monotonic()
+                        self._stub, self._heard_at = stub, time.monotonic()
                         self._hear(response)
                         self.joined.set()
             except grpc.RpcError as error:

@@ -49,7 +49,7 @@ class Done(NamedTuple):
 
 class _Host(Host):
     def log_written(self, task: Task) -> None:
-        sys.stdout.buffer.write(task.open_log().take()[1])
+        os.write(1, task.open_log().take()[1])
 
 
 def main() -> None:
@@ -103,5 +103,5 @@ def _run(work: Work, agent: Connection, runner: asyncio.Runner) -> Done:
     except BaseException as error:
         ending = values.failure(task, error)
     if task.log:
-        sys.stdout.buffer.write(task.log.close()[1])
+        os.write(1, task.log.close()[1])
     return Done(ending, gauges)
