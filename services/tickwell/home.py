@@ -9,7 +9,7 @@ import json
 import os
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -138,15 +138,21 @@ def check_token(token: str) -> str:
 @contextmanager
 def private_file(path: Path) -> Iterator[BinaryIO]:
     """Writes a file that only its owner can read, and that appears whole or not at all."""
-    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")
+    if path.exists() and not path.is_file():  # Renaming would put the file in a device's or a pipe's place.
+        raise InvalidArgument(f"{path} is not an ordinary file; name one")
+    target = path.resolve()
+    partial = target.with_name(f".{target.name}.{os.urandom(4).hex()}.partial")
     try:
         with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        partial.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
 
 
 def _address(text: str) -> str:

@@ -50,6 +50,10 @@ def backup_command(file: Path) -> None:
 
     The file appears whole or not at all, and only you can read it.
     """
+    if str(file) == "-":
+        raise click.UsageError(
+            "A backup goes to a file, so that it can appear whole or not at all; name one."
+        )
     size = connect().backup(file)
     output.report({"file": str(file), "bytes": size}, f"Wrote {file} ({output.size(size)}).")
 

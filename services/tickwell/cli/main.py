@@ -132,14 +132,17 @@ def exit_code_of(work: Callable[[], None]) -> int:
     except click.ClickException as error:
         return _fail(error.format_message(), error.exit_code)
     except TickwellError as error:
-        return _fail(str(error), _EXIT_CODES.get(error.code, 1))
+        # These fields are the command's own argument, which the message names already.
+        obvious = error.code != "INVALID_ARGUMENT" and error.field in ("job", "id", "name", "channel")
+        return _fail(error.message if obvious else str(error), _EXIT_CODES.get(error.code, 1))
     except (KeyboardInterrupt, click.Abort):
         return 130
     except BrokenPipeError:
         _discard_output()
         return 141
     except OSError as error:
-        _discard_output()
+        if not error.filename:  # Standard output may be what is full.
+            _discard_output()
         return _fail(
             f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error), 1
         )

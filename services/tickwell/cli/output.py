@@ -192,6 +192,8 @@ def span(seconds: float) -> str:
     minutes, second = divmod(round(seconds), 60)
     hours, minute = divmod(minutes, 60)
     day, hour = divmod(hours, 24)
+    if day >= 30:
+        return f"{day:,}d"
     parts = itertools.dropwhile(
         lambda part: not part[0], zip((day, hour, minute, second), "dhms", strict=True)
     )

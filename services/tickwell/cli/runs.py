@@ -35,7 +35,9 @@ def _took(work: Run | Task | Attempt) -> str | None:
 
 
 def _outcome(work: Run | Task) -> str:
-    said = work.reason or work.error.strip().rpartition("\n")[2]
+    # An exception's own text says more than the reason, which names only its type.
+    raised = work.error and work.reason.startswith("the handler raised")
+    said = work.error if raised else work.reason or work.error
     return (
         output.shorten(said, 160)
         if said or work.result is None

@@ -67,7 +67,7 @@ class Record:
             if field.is_repeated:
                 return [_convert(field, each) for each in value]
             if field.has_presence and annotation.endswith("None") and not self._message.HasField(field.name):
-                return None
+                return None if field.message_type else self.to_dict()[name]
             return _convert(field, value)
 
 
