@@ -6,6 +6,7 @@ from sortedcontainers import SortedDict, SortedList
 
 from tickwell.internal.v1.stored_pb2 import StoredJob
 from tickwell.store.keys import end_of
+from tickwell.v1.job_pb2 import Job
 
 Groups = dict[str, set[str]]
 
@@ -13,10 +14,11 @@ Groups = dict[str, set[str]]
 class AppJobs:
     """The jobs of one app, by sub-app. Only sub-apps that hold a job are present."""
 
-    __slots__ = ("_full_below", "_size", "count", "sub_apps")
+    __slots__ = ("_full_below", "_size", "count", "needs", "sub_apps")
 
     def __init__(self) -> None:
         self.count = 0
+        self.needs = {"shell": 0, "http": 0}  # how many of its jobs need each allowance
         self.sub_apps: dict[int, set[str]] = {}
         # Every sub-app below `_full_below` holds at least `_size` jobs.
         self._size = 0
@@ -42,6 +44,11 @@ class AppJobs:
         if not self.sub_apps[sub_app]:
             del self.sub_apps[sub_app]
         self._full_below = min(self._full_below, sub_app)
+
+
+def allowance_for(job: Job) -> str:
+    """What an app's `allow` must hold for a job that has no handler."""
+    return "http" if job.HasField("http") else "shell"
 
 
 def tag_text(tags: Mapping[str, str]) -> str:
@@ -94,6 +101,8 @@ class JobIndex:
         if jobs is None:
             jobs = self.apps[job.app] = AppJobs()
         jobs.add(key, stored.sub_app)
+        if not job.handler:
+            jobs.needs[allowance_for(job)] += 1
         if job.paused:
             self.paused.add(key)
         if job.tags:
@@ -105,6 +114,8 @@ class JobIndex:
         key = self.by_uid.pop(stored.uid)
         jobs = self.apps[stored.job.app]
         jobs.remove(key, stored.sub_app)
+        if not stored.job.handler:
+            jobs.needs[allowance_for(stored.job)] -= 1
         if not jobs.count:
             del self.apps[stored.job.app]
         self.paused.discard(key)

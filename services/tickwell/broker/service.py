@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _GRACE_SECONDS = 2.0
-_FULL_CHECK_SECONDS = 5
+_FULL_CHECK_SECONDS = 3
 
 
 class _Stopped(Exception):

@@ -12,11 +12,13 @@ import asyncio
 import logging
 import secrets
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from functools import partial
 
 from tickwell.broker.backup.contents import Contents, Renumbering
 from tickwell.broker.backup.file import Decoder, damaged
 from tickwell.broker.backup.open_runs import Unfinished, read_unfinished, record_lost
 from tickwell.broker.context import Broker
+from tickwell.broker.leader import reclaim
 from tickwell.broker.settle import settle
 from tickwell.broker.writer import FULL_BYTES
 from tickwell.internal.v1.journal_pb2 import Counters, Entry, Head
@@ -25,7 +27,7 @@ from tickwell.model.errors import Conflict, FailedPrecondition, Unavailable
 from tickwell.model.times import now_ms
 from tickwell.rpc.access import Caller
 from tickwell.store import journal, keys
-from tickwell.store.base import MAX_OPS, Delete, Put
+from tickwell.store.base import MAX_OPS, Delete, Put, StoreFull
 from tickwell.store.cluster import new_cluster
 from tickwell.store.mirror import pages
 from tickwell.v1.cluster_pb2 import RestoreRequest, RestoreResponse
@@ -184,7 +186,12 @@ class _Restore:
     async def _try(self, changes: Sequence[Put | Delete]) -> int:
         version = Version(next_uid=self._next_uid, nonce=secrets.token_bytes(12))
         mark = Put(keys.VERSION, version.SerializeToString())
-        revision, _ = await settle(self._store, self._expect, [*changes, mark], mark)
+        send = partial(settle, self._store, self._expect, [*changes, mark], mark)
+        try:
+            revision, _ = await send()
+        except StoreFull:  # During a restore no scheduler compacts, and no broker leads.
+            await reclaim(self._store)
+            revision, _ = await send()
         if revision:
             self._expect[keys.VERSION] = revision
         return revision

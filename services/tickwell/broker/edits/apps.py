@@ -65,6 +65,7 @@ def _save(draft: Draft, old: StoredApp | None, app: App, caller: Caller) -> Acti
     for name in ADMIN_FIELDS:
         if had.get(name) != has.get(name):
             rights.require_admin(caller, f"change {name} of app {app.name}", name)
+    rights.require_placement(caller, before.app, app, draft.catalog.jobs.apps.get(app.name))
     references.require_channels(draft, app.alerts.notify, "alerts.notify")
     moved = (app.timezone or "UTC") != (before.app.timezone or "UTC")
     stored = StoredApp(app=app, timezone_at=draft.now if moved else before.timezone_at)
