@@ -28,6 +28,7 @@ from tickwell.model.calendars import shared_days
 from tickwell.model.errors import AlreadyExists, TickwellError, Unavailable
 from tickwell.model.times import now_ms, zone
 from tickwell.rpc.access import Caller
+from tickwell.rpc.telemetry import meter
 from tickwell.store import keys
 from tickwell.store.mirror import mirror
 from tickwell.v1.cluster_pb2 import Problem
@@ -42,6 +43,9 @@ _ROUND_SECONDS = 0.2
 _SILENT_SECONDS = 15
 _CLAIM_SECONDS = 2
 _DROPS_SHOWN_MS = 600_000
+
+_agents = meter.create_gauge("tickwell.broker.agents", description="Agents connected to this broker")
+_active = meter.create_gauge("tickwell.flows.active", description="Activations that this broker judges")
 
 
 class Directory:
@@ -111,6 +115,9 @@ class Directory:
             while True:
                 await asyncio.sleep(_ROUND_SECONDS)
                 await self._round()
+                posts = self.ledger.posts.values()
+                _agents.set(sum(post.link is not None for post in posts))
+                _active.set(sum(len(post.judge.active) for post in posts))
 
     @contextlib.asynccontextmanager
     async def joined(self, hello: Hello) -> AsyncIterator[tuple[Post, Link]]:

@@ -126,13 +126,12 @@ class Steering:
         asked_epoch = revision = 0
         try:
             while not self._holds(name) and only_epoch in (0, self._holder.epoch):
-                self._check_fit(name)
                 if time.monotonic() > deadline:
                     raise DeadlineExceeded(
                         f"the role has not moved to {name} in {_MOVE_SECONDS}s; see `tickwell status`",
                         reason="ROLE_NOT_MOVED",
                     )
-                epoch = self._holder.epoch
+                epoch = self._holder.epoch if self._is_ready(name) else 0
                 if epoch and epoch != asked_epoch and (revision := await self._request(name, epoch)):
                     asked_epoch = epoch
                 await asyncio.sleep(0.02)
@@ -142,18 +141,15 @@ class Steering:
                 with contextlib.suppress(TickwellError):
                     await self._broker.store.txn({keys.HANDOVER: revision}, [Delete(keys.HANDOVER)])
 
-    def _check_fit(self, name: str) -> None:
-        if name in self._candidates():
-            return
+    def _is_ready(self, name: str) -> bool:
+        """False while its scheduler loads, as a former holder does. Raises if waiting would not help."""
+        member = self._holder.members.get(name)
         if name in self._broker.catalog.drained:
             reason, why = "SERVER_DRAINED", f"is drained; run `tickwell server resume {name}` first"
-        elif name in self._holder.members:
-            reason, why = "SCHEDULER_NOT_READY", "is still loading, or is stopping; try again shortly"
+        elif member is None:
+            reason, why = "NO_SCHEDULER", "has no scheduler; start one there with `tickwell scheduler`"
         else:
-            reason, why = (
-                "NO_SCHEDULER",
-                f"has no scheduler; start one with `tickwell scheduler --name {name}`",
-            )
+            return member.ready
         raise FailedPrecondition(f"server {name} {why}", reason=reason, field="name")
 
     async def _request(self, name: str, epoch: int) -> int:
