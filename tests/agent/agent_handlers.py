@@ -2,7 +2,6 @@
 
 import asyncio
 import contextvars
-import ctypes
 import itertools
 import os
 import sys
@@ -138,11 +137,6 @@ def block(ctx):
     ctx.log.info("blocked")
     while not os.path.exists(ctx.params["until"]):
         time.sleep(0.02)
-
-
-@handler
-def hold_the_lock(ctx):
-    ctypes.PyDLL(None).sleep(ctx.params["seconds"])
 
 
 class Crowd:

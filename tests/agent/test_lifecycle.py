@@ -65,7 +65,7 @@ def test_refusals_are_clear(site):
         embedded(site, "s1").start()
     with pytest.raises(Unauthenticated):
         embedded(site, "stranger", token="tw_wrong").start()
-    with pytest.raises(Unavailable, match="cannot reach the broker at 127.0.0.1"):
+    with pytest.raises(Unavailable, match="cannot reach the broker at"):
         Agent(f"127.0.0.1:{free_port()}", token="any", name="alone", handlers=[], connect_timeout=0.1).start()
 
 

@@ -120,7 +120,7 @@ class Core:
         """Whether, since `shut_down`, the holder has all that it is owed and will send no more."""
         if self._stopping_since is None or not self.ledger.settled:
             return False
-        return self.stream is None or self.permit - PERMIT_MS >= self._stopping_since + LAST_DISPATCH_MS
+        return not self.epoch or self.permit - PERMIT_MS >= self._stopping_since + LAST_DISPATCH_MS
 
     def start(self, now: float, lane: int = THREAD) -> Task | None:
         if now >= self.permit:

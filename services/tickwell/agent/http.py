@@ -35,9 +35,8 @@ class Requests:
         body = fill(http.body) or task.params
         headers = {"Idempotency-Key": ctx.task_id if task.detail.task or ctx.count > 1 else ctx.run_id}
         if body:
-            headers["Content-Type"] = (
-                "application/json" if body.lstrip()[:1] in "{[" or not http.body else "text/plain"
-            )
+            is_json = not http.body or body.lstrip().startswith(("{", "["))
+            headers["Content-Type"] = "application/json" if is_json else "text/plain; charset=utf-8"
         if task.detail.item:
             headers["Tickwell-Item"] = json.dumps(ctx.item)
         if ctx.count > 1:

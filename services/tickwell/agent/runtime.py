@@ -142,9 +142,12 @@ class Runtime:
             await _until(lambda: all(task.spec.lingers for task in list(core.slots.running)), ending)
         self._outputs.flush()
 
+        takeover_by = time.monotonic() + HOLDER_SECONDS
+
         def delivered() -> bool:
-            # With no scheduler left to name, as when the whole cluster is stopping, nobody is waited for.
-            results = core.parted or not self._schedulers.addresses
+            # A holder that has just left may have left assignments behind, which the next one would send.
+            alone = core.stream is None and core.ledger.settled and time.monotonic() > takeover_by
+            results = core.parted or alone or not self._schedulers.addresses
             return results and not (self._outputs.unsent and self._uplink.connected)
 
         if not self._fault.done():
@@ -208,7 +211,7 @@ class Runtime:
             # It will not send another on this stream, and it may be the rightful holder by the next.
             stream.close()
         self._pool.rouse()
-        self._report_soon() if urgent else self._tick_by(now + patience)
+        self._tick_by(self._reported_at + REPORT_MS if urgent else now + patience)
 
     def _detach(self, stream: Stream) -> None:
         with self._pool:

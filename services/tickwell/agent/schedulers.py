@@ -83,13 +83,13 @@ class Schedulers:
             began = time.monotonic()
             error = await self._attach(address)
             if time.monotonic() - began > 1:
-                pause, complaint = 0.05, ""
-            if error and error.code != complaint:
-                complaint = error.code
-                log.info("%s", error) if complaint == "UNAVAILABLE" else log.warning(
-                    "scheduler %s: %s", address, error
-                )
-            refused_since = (refused_since or began) if isinstance(error, REFUSALS) else None
+                pause, complaint, refused_since = 0.05, "", None
+            if error:
+                refused = isinstance(error, REFUSALS)
+                refused_since = (refused_since or began) if refused else None
+                if error.code != complaint:
+                    complaint = error.code
+                    log.log(logging.WARNING if refused else logging.INFO, "scheduler %s: %s", address, error)
             if error and refused_since and began - refused_since > REFUSED_SECONDS:
                 self._refused(error)
             await asyncio.sleep(pause)
@@ -114,7 +114,8 @@ class Schedulers:
                     if stream.closed:
                         break
             except grpc.RpcError as error:
-                return to_error(error, f"the scheduler at {address}")
+                # gRPC reports a write that raced the stream's end as INTERNAL, in place of the true status.
+                return None if error.code() is grpc.StatusCode.INTERNAL else to_error(error, "it")
             except asyncio.CancelledError:
                 # This is also how gRPC tells a reader that the call was closed from our side.
                 if (reader := asyncio.current_task()) and reader.cancelling():

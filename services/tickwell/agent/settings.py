@@ -29,9 +29,7 @@ class Applied:
         before, self.settings = self.settings, settings
         if settings.gate != before.gate:
             gated = settings.gate.drained or settings.gate.new_jobs
-            log.info("taking no new tasks: %s", settings.gate.reason) if gated else log.info(
-                "taking new tasks"
-            )
+            log.info("%s", f"taking no new tasks: {settings.gate.reason}" if gated else "taking new tasks")
         if settings.log_level != before.log_level:
             level = logging.getLevelNamesMapping().get(settings.log_level.upper())
             self._logger.setLevel(level or self._own_level)
