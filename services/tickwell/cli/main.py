@@ -107,6 +107,9 @@ def run(arguments: list[str]) -> None:
 
 def prepare_process() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # gRPC's own log lines would repeat ours, less clearly.
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # It was closed, and the next socket would take its descriptor.
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

@@ -35,9 +35,11 @@ def _took(work: Run | Task | Attempt) -> str | None:
 
 
 def _outcome(work: Run | Task) -> str:
-    # An exception's own text says more than the reason, which names only its type.
-    raised = work.error and work.reason.startswith("the handler raised")
-    said = work.error if raised else work.reason or work.error
+    # Of a task's own failure, the reason names only the kind: an exception's type, or an exit code.
+    fuller = work.error and (
+        work.error.startswith(work.reason) or work.reason.startswith("the handler raised")
+    )
+    said = work.error if fuller else work.reason
     return (
         output.shorten(said, 160)
         if said or work.result is None

@@ -3,14 +3,14 @@
 import copy
 import os
 from collections.abc import Callable, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from functools import partial
 from pathlib import Path
 from typing import ClassVar, Self
 
 from tickwell.home import check_token, find_broker, private_file
 from tickwell.model.codec import from_plain
-from tickwell.model.errors import InvalidArgument
+from tickwell.model.errors import InvalidArgument, TickwellError
 from tickwell.model.limits import MIB
 from tickwell.rpc.tls import Tls
 from tickwell.sdk.applying import ApplyProgress, ManifestLike, apply
@@ -120,6 +120,10 @@ class AsyncClient:
         response = await self._link.upload(
             cluster_pb2.RestoreRequest, lambda: (request(data=data[start : start + MIB]) for start in starts)
         )
+        # Brokers start over after a restore. Waiting here spares the next client a refused connection.
+        await self._link.brokers.wire.sleep(0.25)
+        with suppress(TickwellError):
+            await self.tokens.caller()
         return RestoreResult(response)
 
     async def close(self) -> None:

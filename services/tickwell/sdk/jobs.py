@@ -114,7 +114,7 @@ class AsyncJobs:
         return Job(await self._link.call(from_plain(api.ResumeJobRequest, {"job": job})))
 
     async def run(
-        self, job: str, *, params: Any = None, server: str = "", request_id: str = ""
+        self, job: str, *, params: object = None, server: str = "", request_id: str = ""
     ) -> AsyncRunHandle:
         """Opens a run now. `params` replaces the job's for this run; `server` reaches a spare too.
 

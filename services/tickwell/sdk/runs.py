@@ -22,7 +22,7 @@ class RunFailed(TickwellError):
 
     def __init__(self, run: Run) -> None:
         why = f": {run.reason}" if run.reason else ""
-        super().__init__(f"run {run.id} of {run.job} ended {run.state}{why}", reason="RUN_FAILED")
+        super().__init__(f"run {run.id} of {run.job} ended as {run.state}{why}", reason="RUN_FAILED")
         self.run = run
 
     def __reduce__(self) -> tuple[Any, ...]:
