@@ -10,5 +10,6 @@ jobs:
     params: {source: source.db, replica: replica.db}  # relative to the agent's folder
     max_parallel: 4  # SQLite takes one writer at a time
     task_retries: 2
+    retry_delay: 200ms
     timeout: 10m
     alerts: {notify: [sync-oncall]}

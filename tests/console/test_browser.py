@@ -119,7 +119,8 @@ def test_create_a_job_see_it_run_and_read_its_records(site, admin, page):
 def test_the_records_of_a_grid_are_by_level(site, admin, page):
     admin.jobs.put("grids/five", handler="split", distribution="grid")
     admin.jobs.run("grids/five").wait(20)
-    page.goto(f"{site.url}/jobs/grids/five/records")
+    page.goto(f"{site.url}/jobs?app=grids")
+    page.get_by_role("link", name="Last: Failed").click()
     expect(page.locator("#recent td div")).to_have_text(["split", "piece", "1", "5", "1", "4", "0", "1"])
     page.locator("#recent a").click()
     expect(page.locator("#tasks")).to_contain_text("ZeroDivisionError")
@@ -244,9 +245,9 @@ def test_hostile_text_stays_text_and_every_page_fits_a_phone(site, admin, page):
         f"{job}/edit",
         "/runs?app=hostile",
     ]
-    paths += [*(f"/runs/{run}" for run in runs), "/alerts", "/flows", "/flows/odd", "/servers/<img src=x>"]
+    paths += [*(f"/runs/{run}" for run in runs), "/flows", "/flows/odd", "/servers/<img src=x>"]
     page.set_viewport_size({"width": 360, "height": 700})
-    for path in [*paths, "/servers", "/servers/s1", "/apps"]:
+    for path in [*paths, "/servers", "/servers/s1", "/apps", "/alerts"]:
         page.goto(site.url + path)
         if path in paths:
             expect(page.locator("main")).to_contain_text("<img src=x")
@@ -255,6 +256,8 @@ def test_hostile_text_stays_text_and_every_page_fits_a_phone(site, admin, page):
         )
         assert found == [None, 360], path
         assert "secret-path" not in page.content()
+    button(page, "Send a test to dead").click()
+    expect(page.locator("#flash")).to_contain_text("did not take the test alert")
 
 
 def test_the_theme_follows_the_system_until_it_is_switched(site, page):

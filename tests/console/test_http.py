@@ -19,7 +19,7 @@ ROLES = ["viewer", "operator", "admin"]
 # Every route, under the least role that may use it. One that is missing here fails the walk.
 ACCESS = {
     "anyone": "GET /static, HEAD /static, GET /signin, POST /signin, GET /link/{code}, "
-    "GET /healthz, GET /metrics",
+    "GET /healthz, HEAD /healthz, GET /metrics",
     "viewer": "GET /, GET /apps, GET /jobs, GET /jobs/{app}/{name}, GET /jobs/{app}/{name}/records, "
     "GET /jobs/{app}/{name}/definition, GET /runs, GET /runs/{id}, GET /runs/{id}/output, GET /servers, "
     "GET /servers/{name}, GET /flows, GET /flows/{name}, GET /alerts, POST /signout",
@@ -241,7 +241,7 @@ def test_a_run_page_is_bounded_and_the_download_has_the_rest(site, admin):
 
     eventually(whole)
     page = visitor.ask("GET", f"/runs/{run.id}").text
-    assert f"{limits.CONSOLE_TASKS} of {len(shards)}" in page and "Only the last 256 KiB" in page
+    assert f"{limits.CONSOLE_TASKS} of {len(shards)}" in page and "download it for the rest" in page
     assert len("".join(re.findall(r"data-follow>\n(.*?)</pre>", page, re.S))) == limits.CONSOLE_OUTPUT_BYTES
 
 

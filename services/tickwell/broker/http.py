@@ -61,6 +61,7 @@ def build_app(broker: Broker, client: AsyncClient, *, local: bool) -> web.Applic
 
     console = Console(client, local=local)
     console.add_open("GET", "/healthz", healthz)
+    console.add_open("HEAD", "/healthz", healthz)
     console.add_open("GET", "/metrics", metrics)
     return console.app
 

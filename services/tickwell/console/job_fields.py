@@ -13,6 +13,8 @@ Kind = Literal["text", "word", "list", "map", "json", "json_list"]
 
 _NOT_FOR_JOBS = ("flow", "test")  # kinds of alert
 _HELP = {
+    "app": "Its group of jobs, which is created on first use.",
+    "alerts.notify": "The channels to tell, with commas between them.",
     "name": 'Unique in its app. Letters, digits, ".", "_" and "-".',
     "paused": "A paused job has no occurrences but can be triggered.",
 }
@@ -87,7 +89,6 @@ SECTIONS = [
             _field("second_delay", "Delay", "5s", "half", choice="schedule"),
             _field("at", "At", "2030-12-24 18:30", "half", choice="schedule"),
             _field("timezone", "Time zone", width="half"),
-            _field("paused", width="whole"),
         ],
         choice="schedule",
         options={
@@ -116,7 +117,12 @@ SECTIONS = [
     ),
     Section(
         "Bounds",
-        [_field(path, width="half") for path in ("start", "end", "calendar", "jitter")],
+        [
+            _field("start", example="2030-01-01 08:00", width="half"),
+            _field("end", example="2030-12-31", width="half"),
+            _field("calendar", width="half"),
+            _field("jitter", example="30s", width="half"),
+        ],
         folded="start, end, calendar and jitter",
     ),
     Section(
@@ -148,8 +154,9 @@ SECTIONS = [
             _field("max_concurrency", width="half"),
             _field("catch_up.window", "Catch-up window", width="half"),
             _field("catch_up.older", "Older occurrences", width="half"),
+            _field("paused", width="whole"),
         ],
-        folded="retries, timeout, overlap and catch-up",
+        folded="retries, timeout, overlap, catch-up and pause",
     ),
     Section(
         "Alerts",

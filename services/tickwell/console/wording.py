@@ -105,6 +105,11 @@ def lateness(run: Run) -> str:
     return _between(run.scheduled_at, run.started_at) if timely else ""
 
 
+def why(run: Run) -> str:
+    """The reason in one line. Of a run that failed in its one task, the error says more."""
+    return ((run.state == "failed" and run.server and run.error) or run.reason)[:300]
+
+
 def _between(start: datetime | None, end: datetime | None) -> str:
     return span(max(0, (end - start).total_seconds() * 1000)) if start and end else ""
 
@@ -152,7 +157,7 @@ def job_url(key: str) -> str:
 
 FILTERS: dict[str, Callable[..., Any]] = {
     **{each.__name__: each for each in (words, capital, sentence, prose, count, percent, share, size, span)},
-    **{each.__name__: each for each in (relative, took, lateness, action, settings, segment, job_url)},
+    **{each.__name__: each for each in (relative, took, lateness, why, action, settings, segment, job_url)},
     "json": as_json,
     "number": "{:,}".format,
     "tone": lambda word: _TONES.get(word, "muted"),

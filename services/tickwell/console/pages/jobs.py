@@ -1,16 +1,19 @@
 """The list of jobs, a job's three tabs, and what can be done to a job."""
 
 import asyncio
+from contextlib import suppress
 from typing import Any
 
 from aiohttp import web
 
 from tickwell.console.pages.runs import STATE_CHOICES, states_asked
 from tickwell.console.visit import SUGGESTIONS, Routes, Visit
-from tickwell.model.errors import InvalidArgument, NotFound
-from tickwell.v1.records import App
+from tickwell.model.errors import InvalidArgument, NotFound, Unavailable
+from tickwell.v1.records import App, Job, Run
 
 routes = Routes()
+
+_RECENT_SECONDS = 3
 
 
 def job_key(visit: Visit) -> str:
@@ -30,7 +33,21 @@ async def list_jobs(visit: Visit) -> web.Response:
         paused={"active": False, "paused": True}.get(visit.query("state")),
         search=visit.query("search"),
     )
-    return visit.show("jobs.html", page=await visit.page_for_app(listing), apps=apps, sub_apps=sub_apps)
+    page = await visit.page_for_app(listing)
+    # A call for each row is too slow for the page itself, so the script asks again for these, less often.
+    recent = await _recent(visit, page.items) if visit.request.headers.get("Tickwell-Poll") == "all" else {}
+    return visit.show("jobs.html", page=page, apps=apps, sub_apps=sub_apps, recent=recent)
+
+
+async def _recent(visit: Visit, jobs: list[Job]) -> dict[str, list[Run]]:
+    recent: dict[str, list[Run]] = {f"{job.app}/{job.name}": [] for job in jobs}
+    # The list is of use without them, and the overview says what is wrong with history.
+    with suppress(Unavailable, TimeoutError):
+        async with asyncio.timeout(_RECENT_SECONDS):
+            for key in recent:
+                with suppress(NotFound):
+                    recent[key] = (await visit.client.jobs.stats(key)).recent
+    return recent
 
 
 async def _sub_apps(visit: Visit, apps: list[App]) -> list[tuple[str, str]]:

@@ -8,8 +8,8 @@ from aiohttp import web
 from tickwell.console import wording
 from tickwell.console.charts import Chart, Series, line_chart
 from tickwell.console.pages.runs import FAILURES
-from tickwell.console.visit import Routes, Visit
-from tickwell.v1.records import Throughput
+from tickwell.console.visit import PAGE_ROWS, Routes, Visit
+from tickwell.v1.records import Run, Throughput
 
 routes = Routes()
 
@@ -22,7 +22,7 @@ _ROLES = ("scheduler", "spare", "none", None)
 async def overview(visit: Visit) -> web.Response:
     status, failures, servers = await asyncio.gather(
         visit.client.status(with_series=True),
-        visit.client.runs.list(state=FAILURES).page(_ROWS),
+        visit.client.runs.list(state=FAILURES).page(PAGE_ROWS),
         visit.client.servers.list().page(1000),
     )
     series = status.series
@@ -32,9 +32,16 @@ async def overview(visit: Visit) -> web.Response:
         charts=_charts(series),
         finished=round(sum(step.runs_per_second for step in series) * _STEP_SECONDS),
         failed=round(sum(step.failures_per_second for step in series) * _STEP_SECONDS),
-        failures=failures.items,
+        failures=_varied(failures.items),
         servers=sorted(servers.items, key=lambda server: (_ROLES.index(server.role), server.health))[:_ROWS],
     )
+
+
+def _varied(runs: list[Run]) -> list[Run]:
+    """The newest few, but each job's latest before any job's second, so that a noisy one hides no other."""
+    latest = {run.job: run.id for run in reversed(runs)}
+    chosen = {run.id for run in sorted(runs, key=lambda run: latest[run.job] != run.id)[:_ROWS]}
+    return [run for run in runs if run.id in chosen]
 
 
 def _charts(series: list[Throughput]) -> list[Chart]:

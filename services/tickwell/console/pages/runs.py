@@ -60,27 +60,34 @@ async def show_run(visit: Visit) -> web.Response:
 
 
 async def _output(visit: Visit) -> Output:
-    """The end of the output, by task."""
-    kept, held, note = deque[LogChunk](), 0, ""
+    """The end of the output, by task. Of a run with very many tasks, that of the first ones."""
+    kept, held, note, tasks = deque[LogChunk](), 0, "", set[tuple[int, int, str]]()
     try:
-        async for chunk in visit.client.runs.logs(visit.part("id")):
-            kept.append(chunk)
-            held += len(chunk.data)
-            while (excess := held - limits.CONSOLE_OUTPUT_BYTES) > 0:
-                note = (
-                    f"only the last {size(limits.CONSOLE_OUTPUT_BYTES)} are shown; download it for the rest"
-                )
-                oldest = kept.popleft()
-                held -= min(excess, len(oldest.data))
-                if rest := oldest.data[excess:]:
-                    kept.appendleft(oldest._replace(data=rest))
+        async with aclosing(visit.client.runs.logs(visit.part("id"))) as chunks:
+            async for chunk in chunks:
+                tasks.add(_source(chunk))
+                if len(tasks) > limits.CONSOLE_TASKS:
+                    note = "only the first tasks' output is shown; download it for the rest"
+                    break
+                kept.append(chunk)
+                held += len(chunk.data)
+                if held > limits.CONSOLE_OUTPUT_BYTES:
+                    _drop_first(kept, held - limits.CONSOLE_OUTPUT_BYTES)
+                    held = limits.CONSOLE_OUTPUT_BYTES
+                    note = f"only the last {size(held)} are shown; download it for the rest"
     except Unavailable as error:
         note = error.message
     pieces = []
-    for (attempt, task, server), chunks in groupby(sorted(kept, key=_source), _source):
-        text = b"".join(chunk.data for chunk in chunks).decode(errors="replace")
+    for (attempt, task, server), own in groupby(sorted(kept, key=_source), _source):
+        text = b"".join(chunk.data for chunk in own).decode(errors="replace")
         pieces.append(Piece(attempt, task, server, _TERMINAL_CODE.sub("", text)))
     return Output(pieces, note)
+
+
+def _drop_first(chunks: deque[LogChunk], count: int) -> None:
+    while len(chunks[0].data) <= count:
+        count -= len(chunks.popleft().data)
+    chunks[0] = chunks[0]._replace(data=chunks[0].data[count:])
 
 
 def _source(chunk: LogChunk) -> tuple[int, int, str]:

@@ -28,6 +28,7 @@ function localise(root) {
     const time = new Date(element.dateTime);
     element.title = full(time);
     if (element.dataset.show === "minute") element.textContent = minute(time);
+    if (element.dataset.show === "second") element.textContent = second(time);
     if (element.dataset.show !== "clock") continue;
     const prefix = time.getFullYear() === now.getFullYear() ? day(time) : date(time);
     element.textContent = date(time) === date(now) ? second(time) : `${prefix}, ${second(time)}`;
@@ -46,7 +47,8 @@ function indicate(state) {
 
 async function refresh({ afterAction = false } = {}) {
   const turn = ++latest;
-  const headers = afterAction ? {} : { "Tickwell-Poll": "1" };
+  const whole = turn % 5 === 0 || $("[data-later]");
+  const headers = afterAction ? {} : { "Tickwell-Poll": whole ? "all" : "quick" };
   const response = await fetch(location.href, { headers, signal: AbortSignal.timeout(15000) });
   if (response.redirected) return location.reload(); // Signed out, which a real visit explains.
   const page = parse(await response.text());
@@ -66,7 +68,8 @@ async function refresh({ afterAction = false } = {}) {
 }
 
 function held() {
-  return paused || getSelection().toString() !== "" && !$("input:focus, textarea:focus") || Boolean($("dialog[open]"));
+  const selecting = getSelection().toString() !== "" && !$("input:focus, textarea:focus");
+  return paused || selecting || Boolean($("dialog[open], form[aria-busy]"));
 }
 
 async function poll() {
@@ -234,4 +237,4 @@ announce();
 $$("form[data-preview]").forEach(showChosen);
 $$("[data-follow]").forEach((output) => (output.scrollTop = output.scrollHeight));
 $("[aria-invalid]")?.focus();
-setTimeout(poll, POLL_MS);
+setTimeout(poll, $("[data-later]") ? 0 : POLL_MS);

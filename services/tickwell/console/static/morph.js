@@ -7,7 +7,8 @@ export function morph(old, fresh) {
     else if (fresh.length > old.length) old.appendData(fresh.data.slice(old.length));
     return;
   }
-  if (old.hasAttribute("data-keep") || old.isEqualNode(fresh)) return;
+  // data-keep marks what is the user's, and data-later what this copy has left out.
+  if (old.hasAttribute("data-keep") || fresh.hasAttribute("data-later") || old.isEqualNode(fresh)) return;
   const following = old.hasAttribute("data-follow") && old.scrollHeight - old.scrollTop - old.clientHeight < 8;
   for (const name of old.getAttributeNames()) {
     if (!fresh.hasAttribute(name)) old.removeAttribute(name);
