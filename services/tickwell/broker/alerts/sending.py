@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from tickwell.broker.alerts import outbox, rules
 from tickwell.broker.alerts.channels import Undelivered, send
 from tickwell.broker.history.database import HistoryDown
+from tickwell.broker.history.waits import pause
 from tickwell.model.errors import NotFound
 from tickwell.model.names import quoted, suggest
 from tickwell.model.times import now_ms, timestamp_ms, to_timestamp
@@ -92,8 +93,7 @@ class Alerts:
                     workers[channel] = tasks.create_task(self._serve(channel))
                     # It may have found its queue empty just before this wake.
                     workers[channel].add_done_callback(lambda _: self.wake())
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._news.wait(), None if alone else _POLL_SECONDS)
+                await pause(None if alone else _POLL_SECONDS, self._news)
 
     async def _serve(self, channel: str) -> None:
         """Returns when nothing waits for the channel."""
@@ -137,8 +137,7 @@ class Alerts:
     async def _rest(self, channel: str, seconds: float) -> None:
         edited = self._resting[channel] = asyncio.Event()
         try:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(edited.wait(), seconds)
+            await pause(seconds, edited)
         finally:
             del self._resting[channel]
 

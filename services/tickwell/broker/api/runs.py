@@ -12,6 +12,7 @@ from tickwell.broker.history.database import HistoryDown
 from tickwell.broker.history.history import no_such_run
 from tickwell.broker.history.jobs import app_of
 from tickwell.broker.history.outputs import Piece
+from tickwell.broker.history.waits import pause
 from tickwell.broker.triggers import checked_request_id
 from tickwell.internal.v1.control_pb2 import ListLiveRunsRequest, LiveRuns, OpenRunsRequest, StopRunRequest
 from tickwell.model import runs
@@ -85,8 +86,7 @@ class RunServicer(RunServiceServicer):
             )
             if run.state in runs.OPEN:
                 # Most tasks stop at once, and the caller would rather hear that.
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(ended.wait(), _CANCEL_SECONDS)
+                await pause(_CANCEL_SECONDS, ended)
                 return await self._archived(key) or run
         if run.state != runs.CANCELLED:
             raise FailedPrecondition(
@@ -164,8 +164,7 @@ class RunServicer(RunServiceServicer):
             while run.state in runs.OPEN:
                 if not ended.is_set():
                     yield run
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(ended.wait(), _WATCH_SECONDS)
+                await pause(_WATCH_SECONDS, ended)
                 if self._broker.stopping.is_set():
                     raise Unavailable("the broker is stopping; call again", reason="BROKER_STOPPING")
                 archived = ended.is_set()

@@ -3,8 +3,9 @@
 import asyncio
 import logging
 import time
-from contextlib import aclosing
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from contextlib import aclosing, suppress
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from tickwell.broker.history.retention import Retention
 from tickwell.broker.history.rows import NO_ROWS, Rows
 from tickwell.broker.history.series import Series
 from tickwell.broker.history.view import Views
+from tickwell.broker.history.waits import pause
+from tickwell.broker.leader import cancel
 from tickwell.internal.v1.journal_pb2 import Head
 from tickwell.internal.v1.stored_pb2 import Cluster
 from tickwell.model import limits
@@ -24,6 +27,7 @@ from tickwell.model.errors import TickwellError
 from tickwell.model.times import now_ms
 from tickwell.store import keys
 from tickwell.store.base import Put, Store
+from tickwell.store.cluster import join
 from tickwell.store.journal import Record, follow
 
 if TYPE_CHECKING:
@@ -31,6 +35,9 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
+_REWIND_SECONDS = 10
 _PACE_SECONDS = 0.1  # between commits, while nobody waits for one
 _TEND_SECONDS = 1.0
 _PENDING_BYTES = 4 * limits.MIB
@@ -55,15 +62,14 @@ class Archiver:
             while True:
                 try:
                     await self._serve_claim()
-                except* HistoryDown as errors:
-                    fault = next(error for error in errors.exceptions if isinstance(error, HistoryDown))
+                except HistoryDown as fault:
                     if self.fault is None:
                         log.error("not archiving: %s", fault)
                     self.fault = fault
-                except* Deposed:
+                except Deposed:
                     log.warning("not archiving: another broker has claimed %s", self._database.sql.address)
-                except* TickwellError as errors:
-                    log.warning("not archiving: %s", errors.exceptions[0])
+                except TickwellError as error:
+                    log.warning("not archiving: %s", error)
                 await asyncio.sleep(1)
         finally:
             self.fault = None
@@ -74,7 +80,10 @@ class Archiver:
         if archive.state.generation != generation:
             await broker.catalog.fresh()
             await work(generations.restart, archive, generation)
-        if (head := await read_head(broker.store)) < archive.journal_position:
+        head = await read_head(broker.store)
+        if (await join(broker.store)).generation != generation:
+            return  # the head may be that of a restore, after which this broker starts over
+        if head < archive.journal_position:
             log.warning("the journal has gone back from position %d to %d", archive.journal_position, head)
             await work(archive.rewind, head, now_ms())
         if head == archive.journal_position:
@@ -101,12 +110,17 @@ class _Term:
         self._pending_bytes = 0
         self._arrived, self._urgent, self._taken = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._durable, self._synced = -1, asyncio.Event()
-        self._broken = False
+        self._turn = asyncio.Lock()  # a step that fails keeps it
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            for part in (self._feed, self._commit, self._tend, self._publish):
-                tasks.create_task(part())
+        """Ends as soon as any part does."""
+        parts = (self._feed, self._commit, self._tend, self._publish, self._await_rewind)
+        tasks = {asyncio.create_task(part()) for part in parts}
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            done.pop().result()
+        finally:
+            await cancel(tasks)
 
     async def _feed(self) -> None:
         async with aclosing(follow(self._broker.store, self._archive.journal_position)) as journal:
@@ -117,7 +131,7 @@ class _Term:
                 finished = record.entry.finished
                 # Whoever triggered a run may be waiting for it on another broker.
                 triggered = finished.details and np.asarray(finished.seq).any()
-                if triggered or self._progress.wanted.is_set():
+                if triggered:
                     self._urgent.set()
                 if self._pending_bytes >= _PENDING_BYTES:
                     self._urgent.set()
@@ -128,8 +142,8 @@ class _Term:
         committed = 0.0
         while True:
             await self._arrived.wait()
-            if (rest := committed + _PACE_SECONDS - time.monotonic()) > 0 and not self._urgent.is_set():
-                await _either(self._urgent, self._progress.wanted, rest)
+            if (rest := committed + _PACE_SECONDS - time.monotonic()) > 0:
+                await pause(rest, self._urgent, self._progress.wanted)
             committed, batch = time.monotonic(), self._pending
             self._pending, self._pending_bytes = [], 0
             self._arrived.clear()
@@ -137,7 +151,7 @@ class _Term:
             self._taken.set()
             uids = (record.entry.finished.uid for record in batch)
             await self._archive.jobs.reach(max((int(np.asarray(u).max()) for u in uids if u), default=0))
-            rows = await self._archive.database.archive(self._append, batch)
+            rows = await self._work(self._append, batch)
             self._progress.advance(batch[-1].position, rows)
             self._archiver.fault = None
             self._wake_senders()
@@ -145,7 +159,7 @@ class _Term:
     async def _tend(self) -> None:
         while True:
             await asyncio.sleep(_TEND_SECONDS)
-            durable = await self._archive.database.archive(self._keep_house)
+            durable = await self._work(self._keep_house)
             self._wake_senders()
             if durable != self._durable:
                 self._durable = durable
@@ -169,42 +183,37 @@ class _Term:
                 await asyncio.sleep(_TEND_SECONDS)
             self._synced.set()
 
+    async def _await_rewind(self) -> None:
+        while True:
+            await asyncio.sleep(_REWIND_SECONDS)
+            archived = self._progress.position
+            with suppress(TickwellError):
+                if await read_head(self._broker.store) < archived:
+                    return
+
     def _wake_senders(self) -> None:
         if self._archive.raiser.take_news():
             self._broker.alerts.wake()
 
-    # On the archiver's thread. `_broken` stays set if one fails, and stops the other's call that was queued.
+    async def _work(self, step: Callable[..., T], *args: object) -> T:
+        """Takes one step on the archiver's thread. After one that failed, memory is not to be trusted."""
+        await self._turn.acquire()
+        result = await self._archive.database.archive(step, *args)
+        self._turn.release()
+        return result
 
     def _append(self, batch: list[Record]) -> Rows:
-        self._enter()
         self._retention.seal_if_full(now_ms())
         rows = self._archive.append(batch, now_ms())
         self._series.add(rows)
-        self._broken = False
         return rows
 
     def _keep_house(self) -> int:
-        self._enter()
+        """Returns the position that is durable."""
         archive, now = self._archive, now_ms()
         if self._series.is_due(now) or archive.raiser.is_due(now):
             with archive.writing(archive.state, durable=False) as conn:
                 self._series.flush(conn, now)
                 archive.raiser.flush(conn, now)
         self._retention.tend(now)
-        position = self._durable if archive.journal_position == self._durable else archive.sync()
-        self._broken = False
-        return position
-
-    def _enter(self) -> None:
-        if self._broken:
-            raise Deposed
-        self._broken = True
-
-
-async def _either(first: asyncio.Event, second: asyncio.Event, seconds: float) -> None:
-    waits = [asyncio.create_task(event.wait()) for event in (first, second)]
-    try:
-        await asyncio.wait(waits, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for wait in waits:
-            wait.cancel()
+        return self._durable if archive.journal_position == self._durable else archive.sync()

@@ -1,6 +1,7 @@
 """History's part of the cluster's status, and the gauges that go with it."""
 
 import asyncio
+import time
 from collections.abc import Collection
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -27,6 +28,7 @@ _READ_SECONDS = 1
 _BEHIND_SECONDS = 30
 _GAP_PROBLEM_MS = times.HOUR_MS  # lists warn of a gap for as long as retention covers it
 _GAUGE_SECONDS = 10
+_WRITE_FAULT_SECONDS = 10  # agents try again sooner
 
 _lag = meter.create_gauge("tickwell.archive.lag", "s", "How far history is behind the journal.")
 _size = meter.create_gauge("tickwell.history.size", "By", "The size of the history database.")
@@ -42,9 +44,14 @@ class Health:
     def __init__(
         self, broker: "Broker", database: Database, views: Views, progress: Progress, archiver: Archiver
     ) -> None:
-        self.write_fault: HistoryDown | None = None  # of the latest outputs
+        self._write_fault: HistoryDown | None = None
+        self._written_at = 0.0
         self._broker, self._database, self._views = broker, database, views
         self._progress, self._archiver = progress, archiver
+
+    def wrote(self, fault: HistoryDown | None) -> None:
+        """How the latest write of outputs went."""
+        self._write_fault, self._written_at = fault, time.monotonic()
 
     async def run(self) -> None:
         while True:
@@ -56,9 +63,12 @@ class Health:
             await asyncio.sleep(_GAUGE_SECONDS)
 
     async def report(self, apps: Collection[str], with_series: bool) -> Status:
-        status, fault, behind = Status(), self._archiver.fault or self.write_fault, False
+        status, fault, behind = Status(), self._archiver.fault, False
+        if time.monotonic() - self._written_at < _WRITE_FAULT_SECONDS:
+            fault = fault or self._write_fault
         with suppress(TickwellError, TimeoutError):  # the store has problems of its own in the status
-            head = await asyncio.wait_for(read_head(self._broker.store), _CATCH_UP_SECONDS)
+            async with asyncio.timeout(_CATCH_UP_SECONDS):
+                head = await read_head(self._broker.store)
             behind = not await self._progress.reached(head, _CATCH_UP_SECONDS)
         try:
             async with asyncio.timeout(_READ_SECONDS):

@@ -17,10 +17,12 @@ from tickwell.broker.history.progress import Progress
 from tickwell.broker.history.reader import Answer, Finished, Reader
 from tickwell.broker.history.search import Search
 from tickwell.broker.history.view import Views
+from tickwell.broker.history.waits import pause
 from tickwell.internal.v1.journal_pb2 import Totals
 from tickwell.internal.v1.stored_pb2 import StoredJob
 from tickwell.internal.v1.uplink_pb2 import Output
 from tickwell.model.errors import InvalidArgument, NotFound, Unavailable
+from tickwell.model.names import check_name
 from tickwell.model.runs import RunId
 from tickwell.model.times import now_ms
 from tickwell.rpc.access import Caller
@@ -72,7 +74,8 @@ class History:
 
     async def close(self) -> None:
         with suppress(HistoryDown, TimeoutError):
-            await asyncio.wait_for(self._audit.flush(), 2)
+            async with asyncio.timeout(2):
+                await self._audit.flush()
         await self.database.close()
 
     # Runs
@@ -134,17 +137,18 @@ class History:
     # Outputs
 
     async def put_outputs(self, server: str, outputs: Sequence[Output], caller: Caller) -> None:
+        check_name(server, "server")
+        if any((output.uid | output.seq) >> 63 for output in outputs):
+            raise InvalidArgument("one names a run that cannot exist; upgrade the agent", field="outputs")
         sent = await self._covered(outputs, caller) if caller.apps else outputs
         if not sent:
             return
         try:
             await self.database.write(put_outputs, self.database.sql, server, sent, now_ms())
         except HistoryDown as error:
-            self._health.write_fault = error
+            self._health.wrote(error)
             raise
-        except OverflowError:
-            raise InvalidArgument("an output names a run that cannot exist", field="outputs") from None
-        self._health.write_fault = None
+        self._health.wrote(None)
         self._output_arrived.set()
         self._output_arrived = asyncio.Event()
 
@@ -165,7 +169,7 @@ class History:
         names = {uid: self._jobs.name(uid) or "" for uid in {output.uid for output in sent}}
         if unknown := [uid for uid, name in names.items() if not name]:
             await self._jobs.reach(max(unknown))
-            names |= await self.database.read(self._reader.names, [uid for uid in unknown if uid < 1 << 63])
+            names |= await self.database.read(self._reader.names, unknown)
         for app in {app_of(name) for name in names.values() if name}:
             caller.require(app)
         return [output for output in sent if names[output.uid]] if unknown else sent
@@ -181,8 +185,7 @@ class History:
             waited = time.monotonic() - start
             if awaited(answer) < now_ms() - _OUTPUT_LATE_MS or waited >= seconds:
                 return answer
-            with suppress(TimeoutError):
-                await asyncio.wait_for(arrived.wait(), min(0.005 + waited / 2, seconds - waited))
+            await pause(min(0.005 + waited / 2, seconds - waited), arrived)
 
     # The rest of the broker's records
 

@@ -187,7 +187,7 @@ class Ledger:
         pairs = rows.ended // _QUARTER_MS << 16 | zones
         distinct, name_of = np.unique(pairs), list(self._zones)
         dates = [_date_of_quarter(name_of[pair & 0xFFFF], pair >> 16) for pair in distinct.tolist()]
-        return np.array(dates, np.int64).take(np.searchsorted(distinct, pairs))
+        return np.asarray(np.take(dates, np.searchsorted(distinct, pairs)), np.int64)
 
     def _follow_streaks(self, rows: Rows, slots: Ints, outcomes: Ints) -> list[Turn]:
         """Steps through the runs of those jobs alone that are failing or start to."""
