@@ -10,7 +10,7 @@ from tickwell.model import limits
 from tickwell.model.runs import SKIPPED, SUCCEEDED, RunId
 from tickwell.model.times import now_ms, timestamp_ms, to_timestamp
 from tickwell.store import keys
-from tickwell.store.base import Put
+from tickwell.store.base import MAX_OPS, Delete, Put
 from tickwell.v1 import token_pb2
 from tickwell.v1.alert_pb2 import Channel
 from tickwell.v1.app_pb2 import App
@@ -217,3 +217,21 @@ def test_status_names_a_bad_record_until_it_is_deleted(api, shared):
     eventually(lambda: "UNREADABLE_RECORD" in api.problems())
     api.DeleteJob(job="bad/x")
     assert "UNREADABLE_RECORD" not in api.problems()
+
+
+def test_the_token_past_the_limit_is_refused(api, shared):
+    room = limits.TOKENS - len(api.ListTokens().tokens)
+    filler = keys.TOKENS + "zz"
+
+    async def fill(store):
+        puts = [Put(f"{filler}{number}", b"") for number in range(room - 1)]
+        for start in range(0, len(puts), MAX_OPS):
+            await store.txn({}, puts[start : start + MAX_OPS])
+
+    shared.with_store(fill)
+    try:
+        api.CreateToken(token={"name": "zz-last", "role": token_pb2.ROLE_VIEWER})
+        with refused("TOO_MANY_TOKENS"):
+            api.CreateToken(token={"name": "zz-more", "role": token_pb2.ROLE_VIEWER})
+    finally:
+        shared.with_store(lambda store: store.txn({}, [Delete(filler, keys.end_of(filler))]))

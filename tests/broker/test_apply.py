@@ -4,7 +4,10 @@ import queue
 
 import pytest
 
-from broker.parts import Api, job, refused
+from broker.parts import ADMIN, Api, job, refused
+from tickwell.broker.api.cluster import ClusterServicer
+from tickwell.model import limits
+from tickwell.rpc.access import current_caller
 from tickwell.v1 import token_pb2
 from tickwell.v1.cluster_pb2 import ApplyRequest, Manifest
 
@@ -100,3 +103,15 @@ def test_an_operator_applies_only_what_is_theirs(api, shared):
         left.apply({"apps": [{"name": "right"}]})
     assert left.apply({}, set="both", prune=True).deleted == 1
     assert api.names(set="both") == ["right/x"]
+
+
+async def test_a_manifest_past_the_limit_is_refused(monkeypatch):
+    request = ApplyRequest(manifest=Manifest(jobs=[job("a/x")]))
+    monkeypatch.setattr(limits, "MANIFEST_BYTES", request.ByteSize() - 1)
+
+    async def requests():
+        yield request
+
+    current_caller.set(ADMIN)
+    with refused("MANIFEST_TOO_LARGE"):
+        await anext(ClusterServicer(None).Apply(requests(), None))

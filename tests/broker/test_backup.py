@@ -1,6 +1,8 @@
 """Backup and restore, between real clusters."""
 
+import sqlite3
 import tarfile
+from contextlib import closing
 from pathlib import Path
 
 import grpc
@@ -9,7 +11,6 @@ from broker.parts import Api, job, refused
 from harness import Cluster, eventually
 from tickwell.model.runs import LOST, RUNNING, SUCCEEDED
 from tickwell.model.times import now_ms, timestamp_ms
-from tickwell.store.cluster import join
 from tickwell.v1 import token_pb2
 from tickwell.v1.cluster_pb2 import RestoreRequest
 
@@ -77,25 +78,21 @@ def test_todays_home_opens_and_moves_to_etcd_by_backup(tmp_path, cluster):
 
 def test_an_interrupted_restore_shows_and_is_finished_by_running_it_again(cluster):
     api = Api(cluster.start(schedulers=0, agents=0))
-    for app in "ab":
-        api.BatchPutJobs(jobs=[job(f"{app}/j{number}") for number in range(2500)])
+    api.BatchPutJobs(jobs=[job(f"a/j{number}") for number in range(300)])
     data = api.backup()
-    broker = cluster.brokers[0]
-
-    def marked():
-        return cluster.with_store(join).restoring
-
-    call = api.raw["Restore"]
-    restoring = call.func.future(iter([RestoreRequest(data=data, replace=True)]), **call.keywords)
-    # The broker moves on only between looks, so the kill cannot come too late.
-    while broker.freeze() or not marked():
-        broker.thaw()
+    api.PutJob(job=job("a/later"))
+    broker, call = cluster.brokers[0], api.raw["Restore"]
+    # With history locked, the restore waits just short of its last transaction.
+    with closing(sqlite3.connect(cluster.folder / "history.db")) as history:
+        history.execute("BEGIN IMMEDIATE")
+        restoring = call.func.future(iter([RestoreRequest(data=data, replace=True)]), **call.keywords)
+        eventually(lambda: not api.names(search="later"))
         assert not restoring.done()
-    broker.kill()
+        broker.kill()
     broker.start()
     soon(lambda: "RESTORING" in api.problems())
     with refused("RESTORING"):
         api.CreateJob(job=job("a/new"))
-    assert api.restore(data).jobs == 5000
+    assert api.restore(data).jobs == 300
     soon(lambda: "RESTORING" not in api.problems() and api.PutJob(job=job("a/new")))
-    assert api.GetStatus().jobs == 5001
+    assert api.GetStatus().jobs == 301

@@ -33,6 +33,8 @@ T = TypeVar("T")
 # Room remains for one more decision's two keys, and for the version.
 _FULL_KEYS = MAX_OPS - 2
 FULL_BYTES = 1024 * 1024
+_GATHER_STEPS = 8
+_GATHER_STEP_SECONDS = 0.001
 
 
 @dataclass(slots=True)
@@ -55,6 +57,7 @@ class Writer:
         self._holder = holder
         self._queue: deque[_Work] = deque()
         self._arrived = asyncio.Event()
+        self._crowded = False  # whether calls have been overlapping; a lone caller is never kept waiting
 
     async def put(self, key: str, value: Message | bytes) -> None:
         """Writes a definition other than a job, unchecked. Returns once the catalog has it."""
@@ -88,7 +91,19 @@ class Writer:
             await self._arrived.wait()
             self._arrived.clear()
             while self._queue:
+                if self._crowded:
+                    await self._gather()
                 await self._round()
+
+    async def _gather(self) -> None:
+        """Waits while calls keep coming. gRPC hands them over singly, so few would share a transaction."""
+        for _ in range(_GATHER_STEPS):
+            waiting = len(self._queue)
+            if waiting >= _FULL_KEYS or any(len(work.items) > 1 for work in self._queue):
+                return
+            await asyncio.sleep(_GATHER_STEP_SECONDS)
+            if len(self._queue) == waiting:
+                return
 
     async def _round(self) -> None:
         taken: list[_Work] = []
@@ -112,6 +127,7 @@ class Writer:
                 if not work.done.done():
                     work.done.set_exception(error)
             return
+        self._crowded = len(taken) + len(self._queue) > 1
         for work in taken:
             work.results += work.decided
             if work.done.cancelled():
