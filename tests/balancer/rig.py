@@ -3,6 +3,7 @@
 import json
 import time
 from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -79,16 +80,19 @@ class Rig:
         return self.client.status().scheduler
 
     def roll(self):
-        """Restarts every service in turn, as an upgrade does. Each is back before the next goes."""
-        cluster = self.cluster
-        holder_first = sorted(self.names, key=lambda name: name != cluster.role()[0])
-        for service in [
-            *cluster.brokers,
-            *(services[name] for name in holder_first for services in (cluster.schedulers, cluster.agents)),
-        ]:
-            code = service.stop()
-            assert code == 0, f"{service.kind} {service.name} ended with {code}"
-            service.start()
+        """Restarts every service, in three rollouts at once: one at a time of each kind."""
+        cluster, holder = self.cluster, self.holder()
+        names = sorted(self.names, key=lambda name: name != holder)
+
+        def restart(services):
+            for service in services:
+                code = service.stop()
+                assert code == 0, f"{service.kind} {service.name} ended with {code}"
+                service.start()
+
+        kinds = [cluster.brokers, map(cluster.schedulers.get, names), map(cluster.agents.get, names)]
+        with ThreadPoolExecutor(len(kinds)) as threads:
+            list(threads.map(restart, kinds))
         cluster.settle()
 
     def load(self, app, jobs, every_ms):

@@ -10,12 +10,14 @@ import pytest
 
 from harness import eventually
 from tickwell import Client, InvalidArgument, NotFound
+from tickwell.internal.v1.directory_pb2 import FlowState, ServerState
 from tickwell.internal.v1.dispatch_pb2 import Hello
 from tickwell.internal.v1.uplink_pb2 import JoinRequest
 from tickwell.internal.v1.uplink_pb2_grpc import UplinkServiceStub
 from tickwell.model import limits
 from tickwell.model.times import now_ms
 from tickwell.store import keys
+from tickwell.store.base import Put
 from tickwell.v1.server_pb2 import Load
 
 IDLE = Load(cpu=10)
@@ -178,6 +180,28 @@ def test_a_token_limited_to_an_app_neither_serves_nor_sees_another(rig, join):
     for hidden in (lambda: limited.servers.get("p-blue"), lambda: limited.flows.get("of-b")):
         with pytest.raises(NotFound):
             hidden()
+
+
+def test_the_servers_of_a_dead_broker_are_adopted_and_in_time_forgotten(rig):
+    client = rig.client
+    client.flows.put("stale", when="cpu > 80", servers=["p-old"], then={"pool_size": 1})
+    long_ago = now_ms() - limits.FORGET_SERVER_MS - 1
+    states = {
+        "p-old": ServerState(
+            broker="dead", left_at=long_ago, flows={"stale": FlowState(started_at=long_ago)}
+        ),
+        "p-recent": ServerState(broker="dead", left_at=long_ago + 600_000),
+        "p-orphan": ServerState(broker="dead"),
+    }
+    puts = [Put(keys.SERVERS + name, state.SerializeToString()) for name, state in states.items()]
+    rig.cluster.with_store(lambda store: store.txn({}, puts))
+    eventually(
+        lambda: (
+            {s.name: s.connected for s in client.servers.list() if s.name in states}
+            == {"p-recent": False, "p-orphan": False}
+        )
+    )
+    assert [bool(each.ended_at) for each in client.flows.get("stale").activations] == [True]
 
 
 def test_oversized_agents_are_refused(join):

@@ -15,7 +15,7 @@ from tickwell.broker.catalog import no_such_job
 from tickwell.internal.v1.control_pb2 import OpenRunsRequest
 from tickwell.internal.v1.directory_pb2 import FlowState, Owed
 from tickwell.model import limits
-from tickwell.model.errors import DeadlineExceeded, TickwellError, Unavailable
+from tickwell.model.errors import DeadlineExceeded, LimitExceeded, TickwellError, Unavailable
 from tickwell.model.times import now_ms, to_timestamp
 from tickwell.v1.alert_pb2 import Alert
 from tickwell.v1.flow_pb2 import Activation
@@ -89,14 +89,14 @@ class Actions:
         kind = _kind(owed)
         try:
             await self._do(post.name, owed)
-        except Exception as error:
-            final = isinstance(error, TickwellError) and not isinstance(error, Unavailable) and owed.run_job
-            fault = f"{kind} {'failed' if final else 'is waiting'}: {error}"
-            if post.faults.get(owed.flow) != fault:
-                unforeseen = not isinstance(error, TickwellError)
-                log.warning("flow %s on %s: %s", owed.flow, post.name, fault, exc_info=unforeseen)
-            post.faults[owed.flow] = fault
-            return bool(final)
+        except TickwellError as error:
+            final = kind == "run_job" and not isinstance(error, Unavailable | LimitExceeded)
+            post.note_fault(owed.flow, f"{kind} {'failed' if final else 'is waiting'}: {error}", now_ms())
+            return final
+        except Exception:
+            log.exception("flow %s on %s: %s failed, and is given up", owed.flow, post.name, kind)
+            post.note_fault(owed.flow, f"{kind} failed: the broker's log has the cause", now_ms())
+            return True
         if post.faults.get(owed.flow, "").startswith(kind):
             del post.faults[owed.flow]
         return True

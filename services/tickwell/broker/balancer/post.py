@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 # An agent that is changing brokers, or restarting, is back within this.
 AWAY_SECONDS = 5.0
 _HEALTH_SECONDS = 10
+_FAULTS_SHOWN_MS = 3_600_000
 
 
 class Post:
@@ -45,6 +46,7 @@ class Post:
         self.dropped_at = 0
         # By flow: why its latest one-off action has not been carried out.
         self.faults: dict[str, str] = {}
+        self._fault_at = 0
         self._away_since = 0.0
         self._health_at = float("-inf")
         self._book: Rulebook | None = None
@@ -96,9 +98,15 @@ class Post:
         self.judge.step(read(self._terms, facts), now)
         self.news, self.judged = False, clock
         while len(self.state.owed) > 3 and self._owed_bytes() > limits.FLOW_OWED_BYTES:
-            flow = self.state.owed.pop(0).flow
-            self.faults[flow] = "too many actions were waiting, so the oldest was dropped"
-            log.warning("flow %s on %s: %s", flow, self.name, self.faults[flow])
+            dropped = self.state.owed.pop(0)
+            self.note_fault(dropped.flow, "too many actions were waiting, so the oldest was dropped", now)
+        if self.faults and now - self._fault_at > _FAULTS_SHOWN_MS:
+            self.faults.clear()
+
+    def note_fault(self, flow: str, fault: str, now: int) -> None:
+        if self.faults.get(flow) != fault:
+            log.warning("flow %s on %s: %s", flow, self.name, fault)
+        self.faults[flow], self._fault_at = fault, now
 
     def _owed_bytes(self) -> int:
         return sum(owed.ByteSize() for owed in self.state.owed)
