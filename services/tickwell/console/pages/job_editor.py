@@ -183,6 +183,8 @@ async def _preview(visit: Visit, edit: Edit) -> Preview:
         return await _foresee(visit, edit)
     except InvalidArgument as error:
         path = path_at_fault(error.field)
+        if path and edit.errors:  # The API names one fault at a time, and this may be a second.
+            edit.errors.setdefault(path, error.message)
         return Preview(f"{FIELDS[path].label}: {error.message}" if path else error.message, [], "bad")
 
 
@@ -194,10 +196,11 @@ async def _foresee(visit: Visit, edit: Edit) -> Preview:
     calendar = await _calendar(visit, job.calendar) if job.calendar else None
     key = f"{app}/{edit.job.get('name', '')}"
     schedule = compile_schedule(job, anchor=now, zone=zone, calendar=calendar, key=key)
-    if edit.job.get("next_times") and set(TIMING_FIELDS).isdisjoint(edit.changed):
+    if "next_times" in edit.job and {*TIMING_FIELDS, "paused"}.isdisjoint(edit.changed):
         upcoming = [times.parse_time(time) for time in edit.job["next_times"]]  # in the phase that it has
     else:
-        check_can_fire(job, schedule, now)
+        if not set(TIMING_FIELDS).isdisjoint(edit.changed):
+            check_can_fire(job, schedule, now)
         upcoming = schedule.upcoming(now, _TIMES_SHOWN) if schedule and not schedule.delay else []
     return Preview(describe_schedule(job, zone), [times.to_datetime(ms).astimezone(local) for ms in upcoming])
 
