@@ -36,7 +36,11 @@ def test_from_the_wheel_with_no_etcd_through_kills_a_restore_and_a_graceful_stop
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
     (tmp_path / "where.py").write_text("import tickwell\nprint('from', tickwell.__file__, flush=True)\n")
-    env = {"PYTHONPATH": str(tmp_path / "site"), "PATH": str(tmp_path / "none")}
+    env = {
+        "PYTHONPATH": str(tmp_path / "site"),
+        "PYTHONDONTWRITEBYTECODE": "",
+        "PATH": str(tmp_path / "none"),
+    }
     up = own.up("--demo", "--module", "where.py", env=env)
     assert f"from {tmp_path / 'site'}" in up.log()
     assert re.search(rf"http://{up.http}/link/\S+", up.log())
@@ -49,6 +53,7 @@ def test_from_the_wheel_with_no_etcd_through_kills_a_restore_and_a_graceful_stop
     first = eventually(successes)[-1]
     assert tickwell("run", "logs", first) == "hi\n"
     up.wait_for(r"demo/\S+ +succeeded")
+    tickwell("backup", "saved")
 
     [agent] = psutil.Process(up.pid).children()
     agent.kill()
@@ -68,14 +73,15 @@ def test_from_the_wheel_with_no_etcd_through_kills_a_restore_and_a_graceful_stop
 
     tickwell("flow", "delete", "demo-backlog")
     tickwell("app", "delete", "demo", "--force")
-    tickwell("backup", "saved")
     tickwell("job", "delete", "hello")
-    assert tickwell.json("restore", "saved")["jobs"] == 1
+    tickwell("restore", "saved")  # whose token for the agent is one of an earlier start
+    assert tickwell.json("job", "get", "hello")["every"] == "200ms"
 
     tickwell("job", "create", "last", "--shell", ": > started; /bin/sleep 0.5; echo done")
     last = tickwell.json("job", "run", "last")["id"]
     eventually((tmp_path / "started").exists)
     assert up.stop() == 0
+    assert "starting it again" not in up.log()
     up.start()
     assert (tickwell.json("run", "get", last)["state"], tickwell("run", "logs", last)) == (
         "succeeded",

@@ -1,15 +1,18 @@
 import asyncio
 import inspect
 import pickle
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
 
 import tickwell
 from harness import eventually
+from harness.process import ROOT
 from tickwell import (
     AlreadyExists,
     AsyncClient,
@@ -202,6 +205,14 @@ def test_the_twins_have_the_same_methods():
     assert public(RunHandle) == public(AsyncRunHandle)
     for name in public(original) - public(AsyncClient):
         assert public(getattr(blocking, name)) == public(getattr(original, name))
+
+
+def test_every_public_method_is_called_somewhere():
+    source = "".join(path.read_text() for path in Path(tickwell.__file__).with_name("sdk").glob("*.py"))
+    protos = "".join(path.read_text() for path in (ROOT / "protos/tickwell/v1").glob("*.proto"))
+    requests = re.findall(r"rpc \w+\((?:stream )?(\w+)", protos)
+    assert requests
+    assert [request for request in requests if not re.search(rf"\b{request}\b", source)] == []
 
 
 def test_every_export_exists_and_a_client_loads_no_service():

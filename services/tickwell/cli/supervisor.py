@@ -17,6 +17,7 @@ from collections.abc import Callable
 from typing import BinaryIO, Self
 
 from tickwell.agent.service import AgentOptions, serve
+from tickwell.cli import output
 from tickwell.cli.main import exit_code_of, prepare_process
 from tickwell.cli.services import run_process
 from tickwell.home import Home
@@ -60,6 +61,10 @@ class AgentProcess:
             return int(await asyncio.shield(ended))
         finally:
             process.terminate()
+            if not (await asyncio.wait([ended], timeout=1))[0]:
+                output.note(
+                    f"Waiting up to {output.span(options.grace)} for running tasks; Ctrl-C ends them now."
+                )
             await asyncio.wait([ended], timeout=options.grace + _KILL_AFTER_GRACE)
             process.kill()
             await ended
@@ -76,11 +81,11 @@ class AgentProcess:
         )
 
 
-def _relay(output: BinaryIO, on_ready: Callable[[], object]) -> None:
+def _relay(printed: BinaryIO, on_ready: Callable[[], object]) -> None:
     """Passes on what handlers print."""
-    with output:
+    with printed:
         ready = False
-        while data := output.read(65536):
+        while data := printed.read(65536):
             if not ready and _READY in data:
                 ready = True
                 before, _, after = data.partition(_READY)

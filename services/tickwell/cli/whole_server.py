@@ -31,7 +31,8 @@ from tickwell.rpc.access import Tokens
 from tickwell.rpc.tls import join_address, split_address
 from tickwell.scheduler import service as scheduler
 from tickwell.sdk.client import AsyncClient
-from tickwell.store.base import Store
+from tickwell.store import keys
+from tickwell.store.base import Put, Store
 from tickwell.store.cluster import await_new_generation, join
 from tickwell.store.open import open_store
 from tickwell.v1.token_pb2 import ROLE_ADMIN, ROLE_AGENT, Token
@@ -58,6 +59,7 @@ class WholeServer:
             self._tls = dataclasses.replace(self._tls, ca=self._tls.cert)
         # Several `up`s may share an etcd.
         self._token_name = f"local-{agent.name[:100]}" if flags["etcd"] else "local"
+        self._agent_token: Put | None = None
         self._parts: set[asyncio.Task[Any]] = set()
 
     async def serve(self, stop: asyncio.Event) -> None:
@@ -136,11 +138,14 @@ class WholeServer:
             self._home.save_token(secret)
 
     async def _keep_token(self, store: Store) -> None:
+        """A restore replaces every token, and would lock this server's own user and agent out."""
         while True:
             try:
                 cluster = await join(store)
                 if not cluster.restoring:
                     await self._ensure_token(store)
+                    if self._agent_token:
+                        await store.txn({}, [self._agent_token])
                 await await_new_generation(store, cluster.generation, restoring=cluster.restoring)
             except TickwellError as error:
                 log.warning("cannot check the local token: %s", error)
@@ -151,7 +156,9 @@ class WholeServer:
         while True:
             started = time.monotonic()
             try:
-                secret, _ = await create_token(store, token, replace=True)
+                self._agent_token = None
+                secret, stored = await create_token(store, token, replace=True)
+                self._agent_token = Put(keys.TOKENS + token.name, stored.SerializeToString())
             except TickwellError as error:
                 if not ready.is_set():
                     raise
