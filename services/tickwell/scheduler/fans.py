@@ -6,7 +6,7 @@ from the state as it stands, so a reducer is started once however the last resul
 
 from tickwell.internal.v1 import dispatch_pb2
 from tickwell.model import limits
-from tickwell.model.runs import CANCELLED, FAILED, FAILURES, MISSED, QUEUED, SKIPPED, SUCCEEDED, TIMED_OUT
+from tickwell.model.runs import CANCELLED, FAILED, FAILURES, LOST, MISSED, QUEUED, SKIPPED, SUCCEEDED, TIMED_OUT
 from tickwell.model.times import format_duration
 from tickwell.scheduler import grid, lifecycle, plans
 from tickwell.scheduler.runs import CLOSED, PREPARE, REDUCE, TASKS, Fan, Piece, RunState
@@ -62,6 +62,13 @@ def piece_ended(
             piece.kept = number
 
 
+def send_again(state: State, piece: Piece) -> None:
+    fan = piece.fan
+    del fan.live[piece]
+    fan.unsent.appendleft(piece)
+    state.stirred[fan] = None
+
+
 def begun(state: State, fan: Fan, started: int) -> None:
     fan.started = started
     state.changes.runs[fan.run] = None
@@ -115,6 +122,13 @@ def _advance(state: State, fan: Fan) -> None:
             if state.leaving and fan.grid and not fan.made:
                 return
             plans.begin_stage(state, fan)
+        # After a takeover, agents have yet to send again the values that they keep for the reducer.
+        missing = fan.uncollected()
+        if missing and fan.stage == REDUCE and fan.unsent:
+            if all(piece.kept for piece in missing):
+                return
+            doom(fan, LOST, "a task's value was lost with both its agent and the scheduler")
+            break
         cap = fan.spec.max_parallel or limits.GRID_TASKS
         while fan.unsent and len(fan.live) < cap:
             piece = fan.unsent.popleft()
@@ -122,15 +136,10 @@ def _advance(state: State, fan: Fan) -> None:
             state.enqueue(piece, piece.home)
         if fan.mappings:
             grid.release(state, fan, cap)
-        if fan.live or fan.run.lane is not None or _awaits_values(fan):
+        if fan.live or fan.run.lane is not None or (fan.stage == TASKS and any(piece.kept for piece in missing)):
             return
         _end_stage(state, fan)
     _wind_up(state, fan)
-
-
-def _awaits_values(fan: Fan) -> bool:
-    """After a takeover, the agents have yet to send again what they keep for the reducer."""
-    return fan.stage == TASKS and any(piece.kept and not piece.collected for piece in fan.pieces)
 
 
 def _end_stage(state: State, fan: Fan) -> None:

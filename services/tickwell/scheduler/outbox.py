@@ -53,12 +53,19 @@ def _sync(state: State, agent: Agent, mail: Mail) -> SchedulerMessage:
         detail = task.detail
         if detail is not None and (detail.stop or detail.recorded or (detail.fan and detail.fan.verdict)):
             mail.cancel.append(number)
-        elif not task.job.record and not isinstance(task, Piece):
+        elif not _can_describe(task):
             mail.recall.append(number)
         else:
             (background if task.lane and task.lane.background else foreground).append(task)
     mail.tasks = [tasks for tasks in (foreground, background) if tasks]
     return message
+
+
+def _can_describe(task: Task) -> bool:
+    """If not, an agent that has not started the task hands it back."""
+    if isinstance(task, Piece):
+        return task.stage != REDUCE or not task.fan.uncollected()
+    return bool(task.job.record)
 
 
 def _dispatches(state: State, tasks: list[Task]) -> Iterator[SchedulerMessage]:

@@ -137,11 +137,8 @@ def _recover_piece(state: State, fan: Fan, who: AgentId, row: journal_pb2.TaskRo
     if who is not None:
         piece.agent, piece.kept = _agent(state, who), row.number
         piece.agent.kept[row.number] = piece
-    elif fan.reduces and piece.stage == TASKS and fan.verdict is None:
-        if task.state == SUCCEEDED:
-            fans.doom(fan, LOST, f"the value of task {task.number} was lost with its agent and the scheduler")
-        else:
-            fans.collect(fan, piece, None)
+    elif fan.reduces and piece.stage == TASKS and task.state != SUCCEEDED:
+        fans.collect(fan, piece, None)
 
 
 def abandon(state: State) -> None:

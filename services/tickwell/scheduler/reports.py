@@ -5,7 +5,7 @@ from tickwell.model.errors import AlreadyExists, Unavailable
 from tickwell.model.runs import CANCELLED, FAILED, LOST, RUNNING, SUCCEEDED, TIMED_OUT
 from tickwell.scheduler import fans, grid, lifecycle
 from tickwell.scheduler.fleet import Agent, Link
-from tickwell.scheduler.runs import Piece, Run, RunState, Task
+from tickwell.scheduler.runs import TASKS, Piece, Run, RunState, Task
 from tickwell.scheduler.state import State
 
 SILENCE_MS = 15_000
@@ -84,6 +84,7 @@ def lose(state: State, agent: Agent, reason: str) -> None:
     for piece in agent.kept.values():
         piece.kept = 0
         state.changes.runs[piece] = None
+        state.stirred[piece.fan] = None
         if not piece.collected:
             _lose_value(state, piece, reason)
     agent.kept.clear()
@@ -91,13 +92,13 @@ def lose(state: State, agent: Agent, reason: str) -> None:
 
 def _lose_value(state: State, piece: Piece, reason: str) -> None:
     """A task whose value was lost with its agent is itself lost: a reducer must not miss it silently."""
-    if piece.state == SUCCEEDED:
+    if piece.state != SUCCEEDED:
+        fans.collect(piece.fan, piece, None)
+    elif piece.fan.stage == TASKS:
         piece.level.succeeded -= 1
-    else:
-        piece.level.failed -= 1
-    piece.number = 0
-    piece.fan.live[piece] = None
-    fans.piece_ended(state, piece, LOST, f"{reason} before its value was collected", piece.started, 0)
+        piece.number = 0
+        piece.fan.live[piece] = None
+        fans.piece_ended(state, piece, LOST, f"{reason} before its value was collected", piece.started, 0)
 
 
 def end_task(state: State, task: Task, outcome: RunState, reason: str, started: int = 0) -> None:
@@ -194,8 +195,7 @@ def _take_back(state: State, task: Task) -> None:
     task.agent = None
     state.changes.runs[task] = None
     if isinstance(task, Piece):
-        state.enqueue(task, task.home, front=True)
-        state.stirred[task.fan] = None
+        fans.send_again(state, task)
     elif not task.job.record or (task.detail is not None and task.detail.stop):
         end_task(state, task, CANCELLED, DELETED)
     elif task.job.policy.fans:

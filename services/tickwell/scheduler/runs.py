@@ -195,6 +195,12 @@ class Fan:
             piece.number or piece.attempt > 1 for piece in self.pieces
         )
 
+    def uncollected(self) -> list[Piece]:
+        """The ended tasks whose values the reducer needs and this holder has not seen."""
+        if self.grid or not self.reduces:
+            return []
+        return [p for p in self.pieces if p.stage == TASKS and p.number == CLOSED and not p.collected]
+
     def result(self) -> Piece | None:
         """The task whose value, or whose error, is the run's."""
         last = self.pieces[-1] if self.pieces else None

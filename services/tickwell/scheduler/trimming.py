@@ -55,10 +55,11 @@ class Trimmer:
                     await self._survey()
                 usage = await self._store.usage()
                 self.cap = min(limits.JOURNAL_BYTES, usage.quota // 4)
-                await self._truncate()
-                if usage.full:
+                if usage.full:  # first, since a full etcd may refuse even a transaction that only deletes
                     await self._store.reclaim()
-                elif self._compact:
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self._truncate(), 5 * EVERY_SECONDS)
+                if self._compact:
                     await self._compact_store(pressed=usage.in_use > usage.quota // 2)
 
     def _mark(self) -> tuple[int, int]:

@@ -3,7 +3,7 @@
 from tickwell.model import limits
 from tickwell.model.runs import MISSED
 from tickwell.model.times import format_duration
-from tickwell.scheduler import lifecycle, occurrences, placement, reports, views
+from tickwell.scheduler import fans, lifecycle, occurrences, placement, reports, views
 from tickwell.scheduler.jobs import Job
 from tickwell.scheduler.lanes import Lane
 from tickwell.scheduler.runs import CLOSED, Piece, Run
@@ -68,7 +68,7 @@ def begin_retries(state: State) -> None:
             if task.number == CLOSED:
                 continue
             if isinstance(task, Piece):
-                state.enqueue(task, task.home)
+                fans.send_again(state, task)
             else:
                 lifecycle.retry(state, state.run_of(task))
 

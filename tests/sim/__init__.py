@@ -1,0 +1,1 @@
+"""A seeded, deterministic simulation of real schedulers and real agent cores, on virtual time."""
