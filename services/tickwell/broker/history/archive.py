@@ -29,6 +29,7 @@ from tickwell.store.journal import Record
 _LOOSE_BATCHES = 256  # then they are merged, so that a quiet hour is quick to load
 _LOOSE_ROWS = 100_000
 _GAPS = 1000
+_INTRODUCED_AT_ONCE = 30_000
 # The sweep that ends first after a gap may have begun before it.
 _MENDING_SWEEPS = 2
 
@@ -75,6 +76,8 @@ class Archive:
         self.opened_at = int(view.tail.ended.min()) if view.tail.size else 0
         self._labels = dict(view.label_ids)
         self._new_labels: list[tuple[int, str]] = []
+        self._new_names: list[tuple[int, str]] = []
+        self._introduced = 1
         self._loose: list[Rows] = []
         self._unstored_rows = 0
 
@@ -93,13 +96,27 @@ class Archive:
     @contextmanager
     def writing(self, state: State, *, durable: bool = True) -> Iterator[Connection]:
         """A fenced transaction that moves on to `state`."""
-        old = self.state
+        old, state = self.state, state._replace(labels=len(self._labels))
         mine = {"my_owner": old.owner, "my_generation": old.generation, "my_position": old.position}
         with self.database.sql.writing(durable=durable) as conn:
             if not conn.execute(_FENCE, mine | state._asdict()).rowcount:
                 raise Deposed
+            for table, new in ((schema.labels, self._new_labels), (schema.names, self._new_names)):
+                if new:
+                    self.database.sql.insert_new(conn, table, new)
             yield conn
-        self.state = state
+        self.state, self._new_labels, self._new_names = state, [], []
+
+    def introduce(self) -> None:
+        """Looks up some more jobs before they run. In order of uid, that is far cheaper than later."""
+        catalog, first = self.jobs.catalog, self._introduced
+        self._introduced = min(catalog.next_uid, first + _INTRODUCED_AT_ONCE)
+        if known := list(filter(catalog.key_of, range(first, self._introduced))):
+            uids = np.array(known)
+            self.ledger.introduce(uids, self._apps_of(uids))
+        if self._new_names:
+            with self.writing(self.state, durable=False):
+                pass
 
     def append(self, batch: Sequence[Record], now: int) -> Rows:
         """Archives consecutive entries."""
@@ -117,7 +134,7 @@ class Archive:
         positions = [self.state.origin + record.position for record in batch]
         self._add_labels({agent.name for entry in entries for agent in entry.agents})
         rows = r.from_entries(entries, positions, self._labels)
-        names = self._find_apps(rows)
+        rows.table[r.APP] = self._apps_of(rows.table[r.UID])
         self._follow_zones()
         turns = self.ledger.count(rows)
 
@@ -130,20 +147,14 @@ class Archive:
                 mended = self.ledger.mend(*totals_of(record.entry.totals))
             mending, time = max(0, mending - record.entry.sweep_done), record.entry.time
 
-        state = self.state._replace(
-            position=positions[-1], time=time, mending=mending, labels=len(self._labels)
-        )
+        state = self.state._replace(position=positions[-1], time=time, mending=mending)
         with self.writing(state, durable=False) as conn:
             if rows.size:
                 self._insert_batch(conn, rows)
-            for table, new in ((schema.labels, self._new_labels), (schema.names, names)):
-                if new:
-                    self.database.sql.insert_new(conn, table, new)
             for since, until in gaps:
                 _record_gap(conn, since, until, now)
             records.store_ledger(conn, self.ledger, mended, state.position)
             self.raiser.consider(conn, rows, turns, entries, now)
-        self._new_labels = []
         self.open_rows += rows.size
         self._unstored_rows += rows.size
         return rows
@@ -202,18 +213,17 @@ class Archive:
                 self._labels[name] = len(self._labels) + 1
                 self._new_labels.append((len(self._labels), name))
 
-    def _find_apps(self, rows: Rows) -> list[tuple[int, str]]:
-        """Fills in APP, and returns the names of the jobs that are new to history."""
-        uids, apps = rows.table[r.UID], rows.table[r.APP]
-        apps[:] = self.ledger.read(uids, cell.APP)
-        if apps.all():
-            return []
-        new, places = np.unique(uids[apps == 0], return_inverse=True)
-        names = list(map(self.jobs.name, new.tolist()))
-        app_names = [app_of(name) if name else "" for name in names]
-        self._add_labels(set(app_names) - {""})
-        apps[apps == 0] = np.array([self._labels.get(app, 0) for app in app_names])[places]
-        return [(uid, name) for uid, name in zip(new.tolist(), names, strict=True) if name]
+    def _apps_of(self, uids: Ints) -> Ints:
+        """Their labels. The names of the jobs that are new to history go into the next transaction."""
+        apps = self.ledger.read(uids, cell.APP)
+        if not apps.all():
+            new, places = np.unique(uids[apps == 0], return_inverse=True)
+            names = list(map(self.jobs.name, new.tolist()))
+            app_names = [app_of(name) if name else "" for name in names]
+            self._add_labels(set(app_names) - {""})
+            apps[apps == 0] = np.array([self._labels.get(app, 0) for app in app_names])[places]
+            self._new_names += [(uid, name) for uid, name in zip(new.tolist(), names, strict=True) if name]
+        return apps
 
     def _follow_zones(self) -> None:
         if uids := [self.jobs.rezoned.popleft() for _ in range(len(self.jobs.rezoned))]:

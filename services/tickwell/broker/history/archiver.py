@@ -215,5 +215,6 @@ class _Term:
             with archive.writing(archive.state, durable=False) as conn:
                 self._series.flush(conn, now)
                 archive.raiser.flush(conn, now)
+        archive.introduce()
         self._retention.tend(now)
         return self._durable if archive.journal_position == self._durable else archive.sync()

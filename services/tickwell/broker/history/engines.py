@@ -172,9 +172,7 @@ class Postgres:
         for table in schema.SEGMENTED:
             # Attaching, unlike PARTITION OF, waits for no reader.
             name = f"{table.name}_{segment}"
-            conn.exec_driver_sql(f"CREATE TABLE {name} (LIKE {table.name})")
-            if table is schema.blocks:
-                conn.exec_driver_sql(f"ALTER TABLE {name} ALTER data SET STORAGE EXTERNAL")
+            conn.exec_driver_sql(f"CREATE TABLE {name} (LIKE {table.name} INCLUDING STORAGE)")
             conn.exec_driver_sql(
                 f"ALTER TABLE {table.name} ATTACH PARTITION {name} FOR VALUES IN ({segment})"
             )

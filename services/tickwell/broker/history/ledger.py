@@ -82,7 +82,7 @@ class Ledger:
 
     def uids(self) -> Ints:
         """Every job of which anything is known."""
-        known = self.cells[:, RECORDS] | self.cells[:, TOTAL : TOTAL + 3].any(axis=1)
+        known = self.cells[:, RECORDS] | self.cells[:, APP] | self.cells[:, TOTAL : TOTAL + 3].any(axis=1)
         slots = np.flatnonzero(known)
         uids: Ints = self._pages[slots >> PAGE_BITS] << PAGE_BITS | slots & (PAGE - 1)
         return uids
@@ -109,6 +109,13 @@ class Ledger:
             np.add.at(flat, tags + 1 + outcomes[on], table[r.COUNT, on])
         self._dirty[slots >> PAGE_BITS] = True
         return turns
+
+    def introduce(self, uids: Ints, apps: Ints) -> None:
+        """Does ahead of jobs' runs what `count` would have to at the first."""
+        slots = self.slots(uids)
+        self._dirty[slots[self.cells[slots, APP] != apps] >> PAGE_BITS] = True
+        self.cells[slots, APP] = apps
+        self._zones_of(slots, uids)
 
     def counts(self, uid: int, date: int | None = None) -> list[int]:
         """By outcome, for one date or in all."""
@@ -168,23 +175,28 @@ class Ledger:
     def _add_page(self, page: int) -> None:
         if not self._free:
             have = len(self._pages)
-            more = have // 4 + 1
-            self.cells = np.pad(self.cells, ((0, more * PAGE), (0, 0)))
+            more, old = have + 1, self.cells
+            self.cells = np.zeros(((have + more) * PAGE, _WIDTH), np.int64)  # takes memory only once written
+            self.cells[: len(old)] = old
             self._pages = np.pad(self._pages, (0, more), constant_values=-1)
             self._stored_at, self._dirty = np.pad(self._stored_at, (0, more)), np.pad(self._dirty, (0, more))
             self._free = list(range(have + more - 1, have - 1, -1))
         frame = self._free.pop()
         self._frames[page], self._pages[frame] = frame, page
 
-    def _dates(self, slots: Ints, rows: Rows) -> Ints:
-        """The date on which each run ended, in its job's zone."""
-        zones = self.cells[slots, _ZONE]
+    def _zones_of(self, slots: Ints, uids: Ints) -> Ints:
+        zones: Ints = self.cells[slots, _ZONE]
         if not zones.all():
             new, known = zones == 0, self._zones
-            names = map(self._zone_of, rows.table[r.UID, new].tolist())
-            zones[new] = [known.setdefault(name, len(known)) for name in names]
+            zones[new] = [
+                known.setdefault(name, len(known)) for name in map(self._zone_of, uids[new].tolist())
+            ]
             self.cells[slots[new], _ZONE] = zones[new]
-        pairs = rows.ended // _QUARTER_MS << 16 | zones
+        return zones
+
+    def _dates(self, slots: Ints, rows: Rows) -> Ints:
+        """The date on which each run ended, in its job's zone."""
+        pairs = rows.ended // _QUARTER_MS << 16 | self._zones_of(slots, rows.table[r.UID])
         distinct, name_of = np.unique(pairs), list(self._zones)
         dates = [_date_of_quarter(name_of[pair & 0xFFFF], pair >> 16) for pair in distinct.tolist()]
         return np.asarray(np.take(dates, np.searchsorted(distinct, pairs)), np.int64)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import BigInteger, Column, Index, Integer, LargeBinary, MetaData, Table, Text
+from sqlalchemy import DDL, BigInteger, Column, Index, Integer, LargeBinary, MetaData, Table, Text, event
 
 FORMAT = 1
 
@@ -99,6 +99,11 @@ deliveries = _table(
 )
 # The bursts of alerts that wait for their digest.
 bursts = _table("bursts", Column("key", Text, primary_key=True), *_numbers("until"), *_blobs("alert"))
+
+# Packed columns gain too little from PostgreSQL's compression to pay for it.
+_UNCOMPRESSED = DDL("ALTER TABLE %(table)s ALTER data SET STORAGE EXTERNAL")  # type: ignore[no-untyped-call]
+for _packed in (batches, blocks, ledger, remnants):
+    event.listen(_packed, "after_create", _UNCOMPRESSED.execute_if(dialect="postgresql"))
 
 # The tables that retention frees a segment at a time.
 SEGMENTED = (blocks, outputs)
