@@ -61,7 +61,9 @@ class Keys:
 
     def txn(self, expect, ops):
         if any((self.items[key].revision if key in self.items else 0) != at for key, at in expect.items()):
-            return Outcome(False, self.revision, {key: self.items[key] for key in expect if key in self.items})
+            return Outcome(
+                False, self.revision, {key: self.items[key] for key in expect if key in self.items}
+            )
         if any(getattr(op, "lease", 0) and not self.leases.get(op.lease) for op in ops):
             raise LeaseGone
         changes = []
@@ -119,7 +121,9 @@ class Remote:
             items = keys.items
             if revision and revision != keys.revision:
                 items = {item.key: item for item in keys.log if item.revision <= revision}
-            found = sorted(item for key, item in items.items() if start <= key < end and item.value is not None)
+            found = sorted(
+                item for key, item in items.items() if start <= key < end and item.value is not None
+            )
             return Page(found[: limit or None], keys.revision, 0 < limit < len(found))
 
         return await self._call(read)
@@ -142,7 +146,9 @@ class Remote:
 
     async def watch(self, prefix, after):
         keys, queue = self._keys, asyncio.Queue()
-        if missed := [item for item in keys.log if item.revision > after and prefix <= item.key < end_of(prefix)]:
+        if missed := [
+            item for item in keys.log if item.revision > after and prefix <= item.key < end_of(prefix)
+        ]:
             queue.put_nowait(missed)
         keys.watchers.append(watcher := (prefix, queue))
         try:

@@ -193,10 +193,13 @@ class Agent(Node):
             widths, depth = params["widths"], item or 0
             last = depth + 1 == len(widths)
             items = [str(n if last else depth + 1) for n in range(widths[depth])]
-            self.core.offer(task, pb.Mapped(number=task.number, handler="work" if last else "split", items=items))
+            self.core.offer(
+                task, pb.Mapped(number=task.number, handler="work" if last else "split", items=items)
+            )
             ending = DONE
         if handler in params.get("failing", ["work"]) and (
-            max(start.attempt, start.task_attempt) <= params.get("fail", 0) or item in params.get("fail_items", ())
+            max(start.attempt, start.task_attempt) <= params.get("fail", 0)
+            or item in params.get("fail_items", ())
         ):
             ending = Ending(pb.OUTCOME_FAILED, "the handler raised", error="boom")
         ms = params.get("ms", 0) if handler == "work" else 5

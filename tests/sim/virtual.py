@@ -14,10 +14,14 @@ class Clock(selectors.SelectSelector):
     def __init__(self):
         super().__init__()
         self.mono = 1000.0
+        self.turns = 0
         self.offset = START_MS / 1000 - self.mono + 0.0001
 
     def select(self, timeout=None):
         assert timeout is not None, "nothing will ever happen again"
+        self.turns = 0 if timeout else self.turns + 1
+        if self.turns == 20_000:
+            raise AssertionError("something spins without letting time pass")
         self.mono += timeout and timeout + 1e-6
         return []
 

@@ -74,7 +74,9 @@ class World:
 
     def spawn(self, work):
         task = asyncio.create_task(work)
-        task.add_done_callback(lambda t: t.cancelled() or not t.exception() or self.crashes.append(t.exception()))
+        task.add_done_callback(
+            lambda t: t.cancelled() or not t.exception() or self.crashes.append(t.exception())
+        )
         return task
 
     def scheduler(self, name):
@@ -127,7 +129,9 @@ class World:
 
     async def put_app(self, name, **fields):
         app = from_plain(app_pb2.App, {"name": name, **fields})
-        await self.define(Put(keys.APPS + name, stored_pb2.StoredApp(app=app, timezone_at=self.now).SerializeToString()))
+        await self.define(
+            Put(keys.APPS + name, stored_pb2.StoredApp(app=app, timezone_at=self.now).SerializeToString())
+        )
 
     async def delete(self, name):
         del self.jobs[f"default/{name}"]
@@ -159,10 +163,17 @@ class World:
         return RunId(answer.keys[0].uid, answer.keys[0].at, answer.keys[0].seq)
 
     async def cancel(self, run):
-        await self.call("StopRun", control_pb2.StopRunRequest(run=run._asdict(), reason="cancelled by a test"))
+        await self.call(
+            "StopRun", control_pb2.StopRunRequest(run=run._asdict(), reason="cancelled by a test")
+        )
 
     async def live(self, uid=0):
-        return list((await self.call("ListLiveRuns", control_pb2.ListLiveRunsRequest(uid=uid, limit=5000))).runs)
+        return list(
+            (await self.call("ListLiveRuns", control_pb2.ListLiveRunsRequest(uid=uid, limit=5000))).runs
+        )
+
+    async def problems(self):
+        return (await self.call("Describe", control_pb2.DescribeRequest())).problems
 
     async def outcome(self, run, within=120):
         deadline = time.monotonic() + within
@@ -211,7 +222,7 @@ def simulate(story, seed=0):
 
     async def main(clock):
         world = World(clock, seed)
-        await story(world)
+        await asyncio.wait_for(story(world), 1000)
         for node in (*world.schedulers.values(), *world.agents.values()):
             node.dead = True
         if world.crashes:

@@ -16,6 +16,7 @@ import psutil
 
 from tickwell.internal.v1.stored_pb2 import BrokerMember
 from tickwell.model.errors import FailedPrecondition, Unavailable
+from tickwell.rpc.tasks import cancel
 from tickwell.store import keys
 from tickwell.store.base import LeaseGone, Put, Store, StoreFull
 from tickwell.store.lease import Lease
@@ -169,11 +170,3 @@ async def _persist(factory: Callable[[], Coroutine[Any, Any, Any]]) -> None:
             await asyncio.sleep(1)
         else:
             await asyncio.Future()  # done until the next term
-
-
-async def cancel(tasks: set[asyncio.Task[Any]]) -> None:
-    """Cancels tasks, each at most once, and waits for them to end."""
-    for task in tasks:
-        if not task.cancelling():
-            task.cancel()
-    await asyncio.gather(*tasks, return_exceptions=True)

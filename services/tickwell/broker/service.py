@@ -19,12 +19,13 @@ from tickwell.broker.context import Broker
 from tickwell.broker.history import History
 from tickwell.broker.holder import Holder
 from tickwell.broker.http import serve_http
-from tickwell.broker.leader import Leadership, cancel, reclaim
+from tickwell.broker.leader import Leadership, reclaim
 from tickwell.broker.options import BrokerOptions
 from tickwell.broker.writer import Writer
 from tickwell.internal.v1.stored_pb2 import Cluster
 from tickwell.model.errors import Unavailable
 from tickwell.rpc.access import Tokens
+from tickwell.rpc.tasks import cancel
 from tickwell.store import keys
 from tickwell.store.base import Store
 from tickwell.store.cluster import await_new_generation, join

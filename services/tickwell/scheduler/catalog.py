@@ -96,7 +96,7 @@ class Catalog:
     def forget(self) -> None:
         """Leaves nothing but the definitions, for a replay of the journal."""
         for app in self._apps.values():
-            app.running = 0
+            app.forget()
         for job in self.jobs.values():
             job.forget()
         self.changed = deque(self.jobs.values())

@@ -12,6 +12,7 @@ from tickwell.model.errors import InvalidArgument, TickwellError, Unavailable
 from tickwell.model.names import check_name
 from tickwell.model.runs import RunId
 from tickwell.rpc.access import caller
+from tickwell.rpc.tasks import cancel
 from tickwell.scheduler import lifecycle, queries, reports, triggers
 from tickwell.scheduler.fleet import Link
 from tickwell.scheduler.standby import Standby
@@ -77,9 +78,7 @@ class Desk:
             del self._links[id(link)]
             if self.term is not None:
                 self.term.tell(partial(reports.detach, link=link))
-            for pump in pumps:
-                pump.cancel()
-            await asyncio.gather(*pumps, return_exceptions=True)
+            await cancel(pumps)
         if closed.done():
             raise closed.result()
 

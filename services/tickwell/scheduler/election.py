@@ -139,7 +139,8 @@ class Election:
                     if self.mirror.revision != revision:
                         continue
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self.mirror.changed(), wait)
+                async with asyncio.timeout(wait):
+                    await self.mirror.changed()
 
     async def _claim(self, cluster_revision: int) -> None:
         # The cluster key is compared so that no claim lands in a restore.

@@ -6,7 +6,17 @@ from the state as it stands, so a reducer is started once however the last resul
 
 from tickwell.internal.v1 import dispatch_pb2
 from tickwell.model import limits
-from tickwell.model.runs import CANCELLED, FAILED, FAILURES, LOST, MISSED, QUEUED, SKIPPED, SUCCEEDED, TIMED_OUT
+from tickwell.model.runs import (
+    CANCELLED,
+    FAILED,
+    FAILURES,
+    LOST,
+    MISSED,
+    QUEUED,
+    SKIPPED,
+    SUCCEEDED,
+    TIMED_OUT,
+)
 from tickwell.model.times import format_duration
 from tickwell.scheduler import grid, lifecycle, plans
 from tickwell.scheduler.runs import CLOSED, PREPARE, REDUCE, TASKS, Fan, Piece, RunState
@@ -136,7 +146,11 @@ def _advance(state: State, fan: Fan) -> None:
             state.enqueue(piece, piece.home)
         if fan.mappings:
             grid.release(state, fan, cap)
-        if fan.live or fan.run.lane is not None or (fan.stage == TASKS and any(piece.kept for piece in missing)):
+        if (
+            fan.live
+            or fan.run.lane is not None
+            or (fan.stage == TASKS and any(piece.kept for piece in missing))
+        ):
             return
         _end_stage(state, fan)
     _wind_up(state, fan)

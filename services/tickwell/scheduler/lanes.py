@@ -90,6 +90,13 @@ class App:
         self.policies: WeakValueDictionary[bytes, Policy] = WeakValueDictionary()
         self._lanes: WeakValueDictionary[Route, Lane] = WeakValueDictionary()
 
+    def forget(self) -> None:
+        """Lanes outlive a term of the role, with the definitions. What was in them must not."""
+        self.running = 0
+        for lane in list(self._lanes.values()):
+            lane.queue.clear()
+            lane.agents, lane.judged, lane.stranded_at = [], None, None
+
     def lane(self, route: Route) -> Lane:
         lane = self._lanes.get(route)
         if lane is None:

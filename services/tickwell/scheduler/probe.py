@@ -12,7 +12,8 @@ async def refuses(address: str) -> bool:
     """Whether the host is there and says that nothing listens on the port."""
     host, _, port = address.rpartition(":")
     try:
-        _, writer = await asyncio.wait_for(asyncio.open_connection(host.strip("[]"), int(port)), 1)
+        async with asyncio.timeout(1):
+            _, writer = await asyncio.open_connection(host.strip("[]"), int(port))
     except (OSError, ValueError) as error:
         return isinstance(error, ConnectionRefusedError)
     writer.close()

@@ -139,10 +139,3 @@ def _recover_piece(state: State, fan: Fan, who: AgentId, row: journal_pb2.TaskRo
         piece.agent.kept[row.number] = piece
     elif fan.reduces and piece.stage == TASKS and task.state != SUCCEEDED:
         fans.collect(fan, piece, None)
-
-
-def abandon(state: State) -> None:
-    """Ends a term. Lanes outlive it, with the definitions; so do jobs, which `Catalog.forget` clears."""
-    for lanes in state.busy.values():
-        for lane in lanes:
-            lane.queue.clear()

@@ -3,16 +3,14 @@
 import asyncio
 import logging
 import socket
-import time
-from collections.abc import Coroutine
 from dataclasses import dataclass, field
-from typing import Any
 
 from tickwell.internal.v1 import control_pb2_grpc, dispatch_pb2_grpc
 from tickwell.model.names import check_name
 from tickwell.rpc import telemetry
 from tickwell.rpc.access import Tokens
 from tickwell.rpc.server import Server
+from tickwell.rpc.tasks import first
 from tickwell.rpc.tls import Tls, join_address, split_address
 from tickwell.scheduler.desk import Desk
 from tickwell.scheduler.election import Election
@@ -22,8 +20,6 @@ from tickwell.store.base import Store
 from tickwell.store.cluster import await_new_generation, join
 
 log = logging.getLogger(__name__)
-
-STUCK_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -49,9 +45,7 @@ async def serve(options: SchedulerOptions, store: Store, stop: asyncio.Event) ->
     election = Election(store, options.name, _advertised(options, bound), options.priority, options.tls)
 
     def healthy() -> bool:
-        if desk.term is None:
-            return election.me.ready
-        return time.monotonic() - desk.term.journal.confirmed_at < STUCK_SECONDS
+        return election.me.ready if desk.term is None else not desk.term.stuck
 
     async def tell_health() -> None:
         while True:
@@ -65,12 +59,12 @@ async def serve(options: SchedulerOptions, store: Store, stop: asyncio.Event) ->
 
     async def generations() -> None:
         nonlocal cluster
-        await _first(election.enrolled.wait(), stop.wait())
+        await first(election.enrolled.wait(), stop.wait())
         print(f"tickwell scheduler ready grpc={bound}", flush=True)
         while not stop.is_set():
             tenure = Tenure(store, election, desk, cluster.generation, compact=options.compact)
             restored = await_new_generation(store, cluster.generation, restoring=cluster.restoring)
-            await _first(stop.wait() if cluster.restoring else tenure.run(stop), restored)
+            await first(stop.wait() if cluster.restoring else tenure.run(stop), restored)
             election.set_ready(False)
             if not stop.is_set():
                 log.info("a restore has replaced the cluster's data; starting over")
@@ -78,7 +72,7 @@ async def serve(options: SchedulerOptions, store: Store, stop: asyncio.Event) ->
 
     try:
         async with telemetry.serve_metrics(options.metrics, healthy):
-            await _first(
+            await first(
                 generations(),
                 tokens.run(),
                 election.mirror.run(),
@@ -99,16 +93,3 @@ def _advertised(options: SchedulerOptions, bound: str) -> str:
         return join_address(*split_address(address, "--advertise"))
     host, port = split_address(bound)
     return join_address(socket.getfqdn() if host in ("0.0.0.0", "::") else host, port)
-
-
-async def _first(*work: Coroutine[Any, Any, object]) -> None:
-    """Runs them together until one ends, and then as that one did."""
-    tasks = [asyncio.create_task(each) for each in work]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-    for task in done:
-        task.result()

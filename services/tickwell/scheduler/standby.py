@@ -3,9 +3,10 @@
 import asyncio
 import contextlib
 import gc
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 
 from tickwell.model.errors import Unavailable
+from tickwell.rpc.tasks import first
 from tickwell.scheduler.catalog import Catalog
 from tickwell.scheduler.journal import head_of
 from tickwell.scheduler.ledger import Ledger
@@ -38,19 +39,20 @@ class Standby:
         self._work.set()
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(mirror(self._store, keys.DEFINITIONS, self))
-            while True:
-                await self._work.wait()
-                more = self.catalog.work(SLICE)
-                if self.on_definitions is not None:
-                    self.on_definitions()
-                elif not more:
-                    more = self.ledger.warm(SLICE)
-                if not more:
-                    self._work.clear()
-                self._announce()
-                await asyncio.sleep(0)
+        await first(self._work_off(), mirror(self._store, keys.DEFINITIONS, self))
+
+    async def _work_off(self) -> None:
+        while True:
+            await self._work.wait()
+            more = self.catalog.work(SLICE)
+            if self.on_definitions is not None:
+                self.on_definitions()
+            elif not more:
+                more = self.ledger.warm(SLICE)
+            if not more:
+                self._work.clear()
+            self._announce()
+            await asyncio.sleep(0)
 
     def _announce(self) -> None:
         self._moved.set()
@@ -67,22 +69,17 @@ class Standby:
         gc.freeze()  # the jobs are here to stay, and the collector need not walk them
         return head
 
-    @contextlib.asynccontextmanager
-    async def following(self) -> AsyncIterator[None]:
+    def start_over(self) -> None:
+        self.catalog.forget()
         self.ledger = Ledger(self.catalog)
         self._work.set()
-        async with asyncio.TaskGroup() as tasks:
-            follower = tasks.create_task(self._follow())
-            yield
-            follower.cancel()
 
-    async def _follow(self) -> None:
+    async def follow(self) -> None:
         start = head_of(await self.read(keys.HEAD)).floor
         async with contextlib.aclosing(follow(self._store, start - 1)) as records:
             async for record in records:
                 if record.gap:  # what is left still begins at or before a whole sweep
-                    self.catalog.forget()
-                    self.ledger = Ledger(self.catalog)
+                    self.start_over()
                 self.ledger.apply(record.position, record.entry)
                 if self.catalog.changed:
                     self._work.set()

@@ -4,9 +4,11 @@ import asyncio
 import logging
 import time
 
+from tickwell.internal.v1.stored_pb2 import Member
 from tickwell.model.limits import MIB
 from tickwell.model.times import now_ms
-from tickwell.scheduler import metrics, recovery
+from tickwell.rpc.tasks import first
+from tickwell.scheduler import metrics
 from tickwell.scheduler.core import Core
 from tickwell.scheduler.desk import Desk
 from tickwell.scheduler.election import Election
@@ -15,7 +17,7 @@ from tickwell.scheduler.standby import Standby
 from tickwell.scheduler.term import Term, mono_ms
 from tickwell.scheduler.trimming import Trimmer
 from tickwell.store import keys
-from tickwell.store.base import Store
+from tickwell.store.base import Item, Store
 from tickwell.v1 import cluster_pb2
 
 log = logging.getLogger(__name__)
@@ -38,42 +40,40 @@ class Tenure:
 
     async def run(self, stop: asyncio.Event) -> None:
         """Returns after a stop, once the role is in other hands or vacant."""
-        async with asyncio.TaskGroup() as tasks:
-            warming = tasks.create_task(self._standby.run())
-            serving = tasks.create_task(self._serve(stop))
-            await stop.wait()
-            self._election.set_ready(False)
-            if self._desk.term is None:
-                serving.cancel()
-            else:
-                self._desk.term.wake()
-            await asyncio.wait([serving])
-            warming.cancel()
+        await first(self._serve(stop), self._standby.run(), self._heed_stop(stop))
+
+    async def _heed_stop(self, stop: asyncio.Event) -> None:
+        await stop.wait()
+        self._election.set_ready(False)
+        while (term := self._desk.term) is not None and not term.stuck:
+            term.wake()
+            await asyncio.sleep(0.1)
 
     async def _serve(self, stop: asyncio.Event) -> None:
         standby, election = self._standby, self._election
         cluster = await standby.read(keys.CLUSTER)
         self._since = time.monotonic()
-        while not stop.is_set():
-            async with standby.following():
-                await standby.catch_up()
-                election.set_ready(True)
-                epoch = await election.win(cluster.revision if cluster else 0, standby.catalog.drained)
-                # Nothing opens until the definitions and the journal have reached the claim.
-                head = await standby.catch_up()
+        while True:
+            epoch, head = await first(self._stand_by(cluster.revision if cluster else 0), standby.follow())
             try:
                 await self._hold(Journal(self._store, epoch, head), epoch, stop)
-            except* Deposed:
+            except Deposed:
                 log.warning("no longer holding the role under epoch %d", epoch)
-            except* Exception as faults:
-                log.error(
-                    "giving up the role after a fault, to start again from the journal", exc_info=faults
-                )
+            except Exception:
+                log.exception("giving up the role after a fault, to start again from the journal")
             election.set_ready(False)
-            if not stop.is_set():
-                await election.resign(epoch)
-                await asyncio.sleep(REST_SECONDS)
-                standby.catalog.forget()
+            if stop.is_set():
+                return
+            await election.resign(epoch)
+            await asyncio.sleep(REST_SECONDS)
+            standby.start_over()
+
+    async def _stand_by(self, cluster_revision: int) -> tuple[int, Item | None]:
+        await self._standby.catch_up()
+        self._election.set_ready(True)
+        epoch = await self._election.win(cluster_revision, self._standby.catalog.drained)
+        # Nothing opens until the definitions and the journal have reached the claim.
+        return epoch, await self._standby.catch_up()
 
     async def _hold(self, journal: Journal, epoch: int, stop: asyncio.Event) -> None:
         standby, election, desk = self._standby, self._election, self._desk
@@ -85,17 +85,16 @@ class Tenure:
         metrics.holding.add(core.state)
         standby.on_definitions, desk.problems = term.wake, lambda: _problems(trimmer)
         desk.begin(term)
+
+        def successor() -> Member | None:
+            return election.successor(epoch, standby.catalog.drained, stopping=stop.is_set())
+
         try:
-            async with asyncio.TaskGroup() as tasks:
-                chores = tasks.create_task(trimmer.run()), tasks.create_task(self._heed_election(term))
-                drained = standby.catalog.drained
-                await term.run(lambda: election.successor(epoch, drained, stopping=stop.is_set()), stop)
-                for chore in chores:
-                    chore.cancel()
+            await first(term.run(successor, stop), trimmer.run(), self._heed_election(term))
         finally:
             desk.term = standby.on_definitions = None
+            term.end()
             metrics.holding.discard(core.state)
-            recovery.abandon(core.state)
 
     async def _heed_election(self, term: Term) -> None:
         while True:

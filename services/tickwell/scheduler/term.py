@@ -22,6 +22,7 @@ T = TypeVar("T")
 
 # Nothing is sent, pongs least of all, unless the store has confirmed the role this recently.
 CONFIRM_SECONDS = 1.0
+STUCK_SECONDS = 5
 INBOX = 10_000
 GRID_WAIT_SECONDS = 30
 SETTLE_SECONDS = 2.5
@@ -45,6 +46,10 @@ class Term:
         self._asked: set[asyncio.Future[Any]] = set()
         self._wake = asyncio.Event()
         self._drained = asyncio.Event()
+
+    @property
+    def stuck(self) -> bool:
+        return time.monotonic() - self.journal.confirmed_at > STUCK_SECONDS
 
     def wake(self) -> None:
         self._wake.set()
@@ -85,27 +90,28 @@ class Term:
     async def run(self, successor: Callable[[], Member | None], stop: asyncio.Event) -> None:
         """Returns when the role has been passed on, or on a stop with nobody to pass it to."""
         leaving_since = None
-        try:
-            while True:
-                began = time.monotonic()
-                rows = await self._step()
-                heir = successor()
-                leaving_since = (leaving_since or began) if heir else None
-                clear = self.core.prepare_to_leave(heir is not None)
-                if heir and leaving_since and (clear or began - leaving_since > GRID_WAIT_SECONDS):
-                    if await self._hand_over(heir):
-                        return
-                elif heir is None and stop.is_set():
+        while True:
+            began = time.monotonic()
+            rows = await self._step()
+            heir = successor()
+            leaving_since = (leaving_since or began) if heir else None
+            clear = self.core.prepare_to_leave(heir is not None)
+            if heir and leaving_since and (clear or began - leaving_since > GRID_WAIT_SECONDS):
+                if await self._hand_over(heir):
                     return
-                pace = 0 if rows >= BATCH else min(PACE_SECONDS, (rows - UNPACED_ROWS) * PACE_PER_ROW)
-                await asyncio.sleep(max(0, began + pace - time.monotonic()))
-                await self._nap()
-        finally:
-            self._inbox.clear()
-            self._drained.set()
-            for future in self._asked:
-                if not future.done():
-                    future.set_exception(Unavailable("the role has moved", reason="NOT_THE_HOLDER"))
+            elif heir is None and stop.is_set():
+                return
+            pace = 0 if rows >= BATCH else min(PACE_SECONDS, (rows - UNPACED_ROWS) * PACE_PER_ROW)
+            await asyncio.sleep(max(0, began + pace - time.monotonic()))
+            await self._nap()
+
+    def end(self) -> None:
+        """Releases whoever waits for a step that will not come."""
+        self._inbox.clear()
+        self._drained.set()
+        for future in self._asked:
+            if not future.done():
+                future.set_exception(Unavailable("the role has moved", reason="NOT_THE_HOLDER"))
 
     async def _nap(self) -> None:
         now = time.time() * 1000

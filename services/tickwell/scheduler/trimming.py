@@ -58,7 +58,8 @@ class Trimmer:
                 if usage.full:  # first, since a full etcd may refuse even a transaction that only deletes
                     await self._store.reclaim()
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self._truncate(), 5 * EVERY_SECONDS)
+                    async with asyncio.timeout(5 * EVERY_SECONDS):
+                        await self._truncate()
                 if self._compact:
                     await self._compact_store(pressed=usage.in_use > usage.quota // 2)
 
