@@ -6,6 +6,7 @@ import pytest
 
 from sim.world import simulated
 from tickwell.model import limits
+from tickwell.v1 import flow_pb2
 
 TWO = ("s1", "s2")
 GRID = {"handler": "split", "distribution": "grid", "reduce": "total"}
@@ -106,3 +107,60 @@ async def test_a_grid_past_a_limit_fails_with_the_reason(world, monkeypatch, lim
     assert words in record.reason
     monkeypatch.setattr(limits, limit, value + 1 if value < 100 else 5000)
     assert (await world.run("job", **GRID, params={"widths": [1, 1, 1, 10]})).state == "succeeded"
+
+
+@simulated
+async def test_a_takeover_gives_no_task_to_a_drained_server(world):
+    await world.start(TWO, TWO)
+    world.agents["s1"].gate(drained=True)
+    await sleep(1)
+    uid = await world.put("job", every="1s", distribution="all")
+    world.holder.kill()
+    await sleep(10.5)
+    assert [record.state for record in world.records_of(uid)] == ["succeeded"] * 10
+    assert {start.server for start in world.starts} == {"s2"}
+
+
+@simulated
+async def test_mending_a_job_frees_its_run_that_no_agent_could_take(world):
+    await world.start(TWO)
+    run = await world.trigger(await world.put("job", handler="wrok", shards=[1, 2, 3]))
+    await sleep(2)
+    await world.put("job", shards=[1, 2], params={"ms": 3000})
+    await sleep(1)
+    world.crash_holder()
+    assert (await world.outcome(run)).levels == {"work": (2, 2, 0)}
+
+
+@simulated
+async def test_every_task_of_a_run_sees_the_job_as_the_run_began_with_it(world):
+    await world.start(TWO)
+    job = {"shards": [1, 2, 3], "max_parallel": 1}
+    run = await world.trigger(await world.put("job", **job, params={"ms": 3000}))
+    await sleep(1)
+    await world.put("job", **job, params={"ms": 1})
+    await sleep(3)
+    await world.delete("job")
+    world.crash_holder()
+    await world.outcome(run)
+    assert [(start.job, start.params) for start in world.starts] == [("default/job", {"ms": 3000})] * 3
+
+
+@simulated
+async def test_slow_shards_leave_room_for_quick_jobs(world):
+    await world.start(pool=8)
+    slow = await world.put("slow", shards=list(range(8)), params={"ms": 20_000})
+    await world.outcome(await world.trigger(slow))
+    await world.trigger(slow)
+    await sleep(1)
+    assert (await world.outcome(await world.trigger(await world.put("quick")), within=1)).state == "succeeded"
+
+
+@pytest.mark.parametrize("job", [{**GRID, "params": {"widths": [3]}}, {"shards": [0, 1, 2]}])
+@simulated
+async def test_a_flows_job_runs_whole_on_its_server_past_the_gate(world, job):
+    await world.start(agents=TWO)
+    world.agents["s2"].gate(new_jobs=flow_pb2.NEW_JOBS_QUEUE)
+    run = await world.trigger(await world.put("job", **job), trigger="TRIGGER_FLOW", server="s2")
+    assert (await world.outcome(run)).levels["work"] == (3, 3, 0)
+    assert {start.server for start in world.starts} == {"s2"}

@@ -152,3 +152,15 @@ def test_the_cap_never_takes_what_is_not_checkpointed():
     assert first_to_keep(floor=30, archived=0, marks=marks, cap=10) == 30
     assert first_to_keep(floor=90, archived=0, marks=marks, cap=600) == 50
     assert first_to_keep(floor=90, archived=70, marks=marks, cap=5000) == 71
+
+
+@simulated
+async def test_a_frozen_earlier_incarnation_does_not_take_its_name_back_at_a_takeover(world):
+    await world.start(TWO)
+    world.agents["s1"].freeze(900)
+    await sleep(20)
+    world.agent("s1")
+    run = await world.trigger(await world.put("job", params={"ms": 10_000}))
+    await sleep(2)
+    world.crash_holder()
+    assert (await world.outcome(run)).state == "succeeded"

@@ -233,3 +233,13 @@ async def test_a_gate_holds_redirects_or_skips(world, new_jobs, state, server):
     world.agents["s1"].gate()
     record = await world.outcome(run)
     assert (record.state, record.server) == (state, server)
+
+
+@simulated
+async def test_replace_keeps_one_run_waiting_behind_a_thread_that_never_returns(world):
+    await world.start()
+    uid = await world.put(
+        "job", every="1s", overlap="replace", timeout="200ms", params={"ms": 10**7, "stuck": True}
+    )
+    await sleep(20.5)
+    assert len(await world.live(uid)) == 1

@@ -135,13 +135,14 @@ async def test_a_catch_up_that_cannot_end_gives_way_to_overlap_after_one_more_wi
     assert world.starts[-1].wall - world.starts[-1].run.at < 1000
 
 
+@pytest.mark.parametrize("edit", [{"every": "1h"}, {"second_delay": "1h"}])
 @simulated
-async def test_what_fell_due_before_an_edit_in_an_outage_still_gets_its_outcome(world):
+async def test_what_fell_due_before_an_edit_in_an_outage_still_gets_its_outcome(world, edit):
     await world.start()
     uid = await world.put("job", every="1s")
     world.crash_holder()
     await sleep(3.5)
-    await world.put("job", every="1h")
+    await world.put("job", **edit)
     world.scheduler("s1")
     await sleep(3)
     assert [record.state for record in world.records_of(uid)] == ["succeeded"] * 3
@@ -212,3 +213,47 @@ async def test_a_job_takes_only_so_many_waiting_runs(world, monkeypatch):
     await world.trigger(uid, trigger="TRIGGER_BACKFILL", instants=range(1, 6))
     with pytest.raises(Exception, match="over 5 waiting runs"):
         await world.trigger(uid, trigger="TRIGGER_BACKFILL", instants=[7])
+
+
+@simulated
+async def test_a_calendar_that_closes_today_in_an_outage_spares_what_was_due_before(world):
+    await world.start()
+    await world.put_calendar("days", exclude=["2027-12-24"])
+    uid = await world.put("job", every="1s", calendar="days")
+    world.crash_holder()
+    await sleep(5.5)
+    await world.put_calendar("days", exclude=["2027-01-15"])
+    world.scheduler("s1")
+    await sleep(5)
+    assert [record.state for record in world.records_of(uid)] == ["succeeded"] * 5
+
+
+@simulated
+async def test_what_ran_while_the_clock_was_ahead_does_not_run_again(world):
+    await world.start()
+    uid = await world.put("job", every="1h")
+    for step in (5400, -5400, 3590):
+        world.clock.offset += step
+        await sleep(5)
+    assert [record.state for record in world.records_of(uid)] == ["succeeded", "skipped"]
+
+
+@pytest.mark.parametrize("policy", [{"every": "5s", "overlap": "queue"}, {"start_deadline": "10s"}])
+@simulated
+async def test_a_long_backfill_neither_fills_the_queue_nor_misses_the_deadline(world, policy):
+    await world.start()
+    uid = await world.put("job", params={"ms": 200}, **policy)
+    await world.trigger(uid, trigger="TRIGGER_BACKFILL", instants=range(1, 151))
+    await sleep(40)
+    assert len(world.records_of(uid)) >= 150
+    assert {record.state for record in world.records_of(uid)} == {"succeeded"}
+
+
+@simulated
+async def test_the_delay_after_a_lost_run_counts_from_when_it_was_given_up(world):
+    await world.start(agents=("a", "b"))
+    uid = await world.put("job", second_delay="10s", params={"ms": 100_000})
+    await sleep(20)
+    world.agents["a"].kill()
+    await sleep(30)
+    assert round(world.starts_of(uid)[1].began - world.records_of(uid)[0].committed) == 10

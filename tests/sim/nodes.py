@@ -97,6 +97,7 @@ class Start:
     task: int
     task_attempt: int
     handler: str
+    params: dict
     item: object
     server: str
     wall: int
@@ -176,6 +177,7 @@ class Agent(Node):
             detail.task,
             detail.task_attempt or 1,
             handler,
+            params,
             item,
             self.name,
             self.world.now,

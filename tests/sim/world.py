@@ -13,6 +13,7 @@ from sim import virtual
 from sim.network import Keys
 from sim.nodes import Agent, Scheduler
 from tickwell.broker.edits.jobs import revise
+from tickwell.broker.edits.shared import revise_calendar
 from tickwell.internal.v1 import control_pb2, journal_pb2, stored_pb2
 from tickwell.model.codec import from_plain
 from tickwell.model.errors import Unavailable
@@ -23,7 +24,7 @@ from tickwell.scheduler import desk, journal
 from tickwell.store import keys
 from tickwell.store.base import Delete, Put
 from tickwell.store.journal import Joiner
-from tickwell.v1 import app_pb2, job_pb2, run_pb2, token_pb2
+from tickwell.v1 import app_pb2, calendar_pb2, job_pb2, run_pb2, token_pb2
 
 
 @dataclass
@@ -132,6 +133,15 @@ class World:
         await self.define(
             Put(keys.APPS + name, stored_pb2.StoredApp(app=app, timezone_at=self.now).SerializeToString())
         )
+
+    async def put_calendar(self, name, **fields):
+        key, calendar = keys.CALENDARS + name, from_plain(calendar_pb2.Calendar, {"name": name, **fields})
+        old = (
+            stored_pb2.StoredCalendar.FromString(self.keys.items[key].value)
+            if key in self.keys.items
+            else None
+        )
+        await self.define(Put(key, revise_calendar(old, calendar, self.now).SerializeToString()))
 
     async def delete(self, name):
         del self.jobs[f"default/{name}"]

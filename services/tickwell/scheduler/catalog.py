@@ -12,12 +12,11 @@ from google.protobuf.message import DecodeError
 
 from tickwell.internal.v1 import stored_pb2
 from tickwell.model.errors import TickwellError
-from tickwell.model.schedule import Schedule, compile_schedule
 from tickwell.scheduler.jobs import Job, policy_for
 from tickwell.scheduler.lanes import App
+from tickwell.scheduler.timeline import timeline
 from tickwell.store import keys
 from tickwell.store.base import Item
-from tickwell.v1 import job_pb2
 
 log = logging.getLogger(__name__)
 
@@ -151,7 +150,7 @@ class Catalog:
     def _put_app(self, app: App, stored: stored_pb2.StoredApp) -> Iterator[None]:
         inherited = ("timezone", "distribution", "selection", "alerts")
         same = all(getattr(app.settings, field) == getattr(stored.app, field) for field in inherited)
-        app.settings, app.timezone_at = stored.app, stored.timezone_at
+        app.settings, app.stored = stored.app, stored
         if not same and app.policies:
             app.policies.clear()
             for job in list(self._by_key.values()):
@@ -160,9 +159,9 @@ class Catalog:
                 yield
 
     def _put_calendar(self, name: str, stored: stored_pb2.StoredCalendar) -> Iterator[None]:
-        self._calendars[name] = stored
+        known, self._calendars[name] = name in self._calendars, stored
         mention = name.encode()
-        for job in list(self._by_key.values()):
+        for job in list(self._by_key.values()) if known else ():
             if mention in job.record:
                 self._define(job.key, job.record)
             yield
@@ -189,12 +188,7 @@ class Catalog:
             stored = stored_pb2.StoredJob.FromString(record)
             spec = stored.job
             app = self.app(spec.app)
-            schedule, effective = self._timing(key, app, spec, stored.anchor, stored.effective_at)
-            past = self._past(key, app, stored) if stored.past else ()
-            if spec.paused:
-                schedule = None
-            elif schedule is not None and schedule.once:
-                effective = _once_from(schedule, stored, effective)
+            schedule, effective, past = timeline(key, stored, app.stored, self._calendars)
             params = spec.params
             for field in _PERSONAL:
                 spec.ClearField(field)  # type: ignore[arg-type]
@@ -215,40 +209,3 @@ class Catalog:
         if job.policy is not policy:
             job.policy, job.lane = policy, policy.lane
         self.changed.append(job)
-
-    def _timing(
-        self, key: str, app: App, spec: job_pb2.Job, anchor: int, effective: int
-    ) -> tuple[Schedule | None, int]:
-        """A schedule and the time it took effect, which a change of its zone or calendar moves on too."""
-        zone, calendar = spec.timezone, None
-        if spec.calendar:
-            stored = self._calendars.get(spec.calendar)
-            if stored is None:
-                raise TickwellError(f"there is no calendar {spec.calendar}; apply it, then the job again")
-            calendar, effective = stored.calendar, max(effective, stored.updated_at)
-        if not zone:
-            zone = app.settings.timezone or "UTC"
-            if app.timezone_at > effective and (spec.cron or calendar):
-                effective = app.timezone_at
-        return compile_schedule(spec, anchor=anchor, zone=zone, calendar=calendar, key=key), effective
-
-    def _past(
-        self, key: str, app: App, stored: stored_pb2.StoredJob
-    ) -> tuple[tuple[Schedule, int, int], ...]:
-        past = []
-        for earlier in stored.past:
-            if earlier.timing.calendar and earlier.timing.calendar not in self._calendars:
-                continue
-            schedule, effective = self._timing(key, app, earlier.timing, earlier.anchor, earlier.effective_at)
-            if schedule is not None and not schedule.delay:  # a chain of delays owes no fixed instants
-                past.append((schedule, effective, earlier.until))
-        return tuple(past)
-
-
-def _once_from(schedule: Schedule, stored: stored_pb2.StoredJob, effective: int) -> int:
-    """An `at` that had passed when it was saved is still due. One that passed in a pause is not."""
-    if stored.past:
-        just_saved = stored.past[-1].until == effective and stored.past[-1].timing.at != stored.job.at
-    else:
-        just_saved = stored.created_at == effective
-    return min(effective, schedule.next(0) or effective) if just_saved else effective

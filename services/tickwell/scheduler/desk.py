@@ -35,7 +35,12 @@ class Desk:
 
     def begin(self, term: Term) -> None:
         self.term = term
-        for link in sorted(self._links.values(), key=lambda link: link.hello.started_at):
+        # Of two streams under one name, the first keeps it: the incarnation with open tasks, else the newer.
+        known = {agent.incarnation for agent in term.core.state.agents.values()}
+        links = self._links.values()
+        for link in sorted(
+            links, key=lambda one: (one.hello.incarnation not in known, -one.hello.started_at)
+        ):
             term.tell(partial(reports.attach, link=link))
 
     def announce(self, addresses: list[str]) -> None:

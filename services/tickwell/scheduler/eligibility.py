@@ -19,7 +19,9 @@ def judge(state: State, lane: Lane) -> None:
         home = [agent for agent in agents if agent.name == state.name and not route.servers]
         agents = home or agents[:1]
     lane.agents = agents
-    lane.gated = bool(able) and all(agent.gate(route) != OPEN for agent in agents)
+    lane.gates = {agent: agent.gate(route) for agent in agents}
+    lane.open = frozenset(agent for agent in agents if lane.gates[agent] == OPEN)
+    lane.gated = bool(able) and not lane.open
     if lane.gated:
         closed = (agents or able)[0]
         reason = closed.gate_reason()
@@ -59,7 +61,8 @@ def _able(state: State, lane: Lane) -> tuple[list[Agent], str]:
 def plan(state: State, lane: Lane) -> bool:
     """Whether the runs in a lane with a width can be given their agents now."""
     route = lane.route
-    if state.settling:
+    # Until an agent has reported, its gate is not known.
+    if state.settling or not all(agent.status.pool_size for agent in lane.agents):
         return False
     if route.width == EVERY_AGENT:
         return bool(route.servers or lane.agents)

@@ -83,7 +83,8 @@ def _write_detail(out: journal_pb2.OpenDetail, detail: Detail) -> None:
         if fan.grid:
             out.fan.levels.extend(views.levels(fan))
         else:
-            out.fan.spec = fan.policy.wire
+            out.fan.spec, out.fan.job, out.fan.params = fan.policy.wire, fan.key, fan.params
+            out.fan.tasks = fan.made
 
 
 def _write_piece(out: journal_pb2.TaskRow, piece: Piece, agents: _Agents) -> None:

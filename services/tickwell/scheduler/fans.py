@@ -60,7 +60,7 @@ def piece_ended(
         level.succeeded += 1
         if piece.mapping is not None:
             grid.adopt(piece)
-    elif outcome != CANCELLED or fan.verdict is None:
+    elif piece.failed:
         level.failed += 1
         if piece.depth and level.failed <= FAILURES_ON_RECORD:
             fan.pieces.append(piece)
@@ -95,6 +95,14 @@ def collect(fan: Fan, piece: Piece, note: dispatch_pb2.Note | None) -> None:
     level.value.append(value)
     piece.collected = True
     fan.bytes += len(value) + grid.OVERHEAD_BYTES
+
+
+def drop_plan(state: State, fan: Fan) -> None:
+    """Undoes an attempt that no agent has seen, so that it can begin again under a changed job."""
+    for piece in fan.pieces:
+        piece.lane = None
+    del state.fans[fan]
+    fan.dissolve()
 
 
 def doom(fan: Fan, outcome: RunState, reason: str) -> None:
@@ -180,7 +188,7 @@ def _outcome(fan: Fan) -> tuple[RunState, str]:
     total, failed = sum(level.total for level in levels), sum(level.failed for level in levels)
     if not failed:
         return SUCCEEDED, ""
-    first = next(piece for piece in fan.pieces if piece.stage == TASKS and piece.state != SUCCEEDED)
+    first = next(piece for piece in fan.pieces if piece.stage == TASKS and piece.failed)
     where = f" on {first.server}" if first.server else ""
     reason = f"{failed:,} of {total:,} tasks failed; the first{where}: {first.reason}"
     if fan.spec.tolerate_failures:

@@ -57,14 +57,15 @@ class Agent:
         self.link: Link | None = None
         self.handlers: frozenset[str] = frozenset()
         self.status = dispatch_pb2.Status()
+        self.capacity = self.background_capacity = 0
         self.tasks: dict[int, Task] = {}  # open assignments, by number
         self.background = 0  # how many of them are
         self.kept: dict[int, Piece] = {}  # ended ones whose values it keeps for a reducer
 
     def room(self, lane: Lane) -> int:
         if lane.background:
-            return self.status.background_capacity - self.background
-        return self.status.capacity - len(self.tasks) + self.background
+            return self.background_capacity - self.background
+        return self.capacity - len(self.tasks) + self.background
 
     def serves(self, app: str) -> bool:
         link = self.link

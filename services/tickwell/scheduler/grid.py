@@ -2,6 +2,7 @@
 
 from tickwell.internal.v1 import dispatch_pb2
 from tickwell.model import limits
+from tickwell.scheduler import lifecycle
 from tickwell.scheduler.lanes import Lane
 from tickwell.scheduler.runs import Fan, Mapping, Piece
 from tickwell.scheduler.state import State
@@ -55,7 +56,7 @@ def excess(fan: Fan) -> str:
 
 def release(state: State, fan: Fan, cap: int) -> None:
     """Queues a little more than the agents can take. The newest Map goes first, which keeps few items."""
-    room = sum(agent.status.background_capacity for agent in state.agents.values())
+    room = sum(agent.background_capacity for agent in state.agents.values())
     wanted = min(cap, room + room // 4 + 16, MAX_AHEAD) - len(fan.live)
     while wanted > 0 and fan.mappings:
         mapping = fan.mappings[-1]
@@ -73,7 +74,7 @@ def release(state: State, fan: Fan, cap: int) -> None:
 
 
 def _lane(fan: Fan, handler: str) -> Lane:
-    lane = fan.policy.lane
+    lane = lifecycle.lane_for(fan.run, fan.policy.lane)
     return lane.app.lane(
         lane.route._replace(
             handler=handler,

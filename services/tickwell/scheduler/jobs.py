@@ -150,7 +150,7 @@ class Job:
         self.successes = self.failures = self.others = 0
         self.due = 0  # the next occurrence, or 0 if it has not been worked out
         self.wake = 0  # the time of the job's one timer
-        self.runs: tuple[Run, ...] = ()  # those that hold a slot, oldest first
+        self.runs: list[Run] = []  # those that hold a slot, oldest first
         self.waiting: deque[Run] | None = None
         self.backlog: Backlog | None = None
 

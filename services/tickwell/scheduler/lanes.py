@@ -10,7 +10,7 @@ from enum import Enum, auto
 from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakValueDictionary
 
-from tickwell.v1 import app_pb2
+from tickwell.internal.v1 import stored_pb2
 
 if TYPE_CHECKING:
     from tickwell.scheduler.fleet import Agent
@@ -26,6 +26,7 @@ class Pin(Enum):
     NONE = auto()
     SOFT = auto()  # it waits its turn there, but any other agent will do if that one leaves
     DISTINCT = auto()  # any agent will do that has no other task of the run
+    OPTIONAL = auto()  # it is skipped if that agent is drained or gone
     HARD = auto()
 
 
@@ -54,8 +55,10 @@ class Lane:
         "app",
         "background",
         "gated",
+        "gates",
         "judged",
         "noticed",
+        "open",
         "queue",
         "reason",
         "route",
@@ -73,6 +76,8 @@ class Lane:
         # What placement found when it last judged the lane, and under which version of the fleet.
         self.judged: object = None
         self.agents: list[Agent] = []
+        self.gates: dict[Agent, int] = {}
+        self.open: frozenset[Agent] = frozenset()
         self.reason = ""
         self.gated = False
         self.stranded_at: int | None = None  # since when no agent can serve it
@@ -80,12 +85,12 @@ class Lane:
 
 
 class App:
-    __slots__ = ("_lanes", "name", "policies", "running", "settings", "timezone_at")
+    __slots__ = ("_lanes", "name", "policies", "running", "settings", "stored")
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.settings = app_pb2.App()
-        self.timezone_at = 0
+        self.stored = stored_pb2.StoredApp()
+        self.settings = self.stored.app
         self.running = 0  # tasks that agents hold
         self.policies: WeakValueDictionary[bytes, Policy] = WeakValueDictionary()
         self._lanes: WeakValueDictionary[Route, Lane] = WeakValueDictionary()

@@ -11,7 +11,7 @@ stopped: then it keeps its slot until that returns.
 from collections import deque
 
 from tickwell.internal.v1 import journal_pb2
-from tickwell.model.runs import CANCELLED, FAILURES, SUCCEEDED
+from tickwell.model.runs import CANCELLED, FAILURES, LOST, SUCCEEDED
 from tickwell.model.times import to_timestamp
 from tickwell.scheduler import views
 from tickwell.scheduler.fleet import Agent
@@ -32,7 +32,7 @@ def open_run(state: State, job: Job, at: int, detail: Detail | None) -> Run:
     if detail is not None and detail.waiting:
         add_waiting(state, run)
     else:
-        job.runs += (run,)
+        job.runs.append(run)
         begin_attempt(state, run)
     return run
 
@@ -60,7 +60,7 @@ def admit(state: State, job: Job) -> None:
     while job.waiting and len(job.runs) < job.policy.limit:
         run = job.waiting[0]
         remove_waiting(state, run)
-        job.runs += (run,)
+        job.runs.append(run)
         state.changes.runs[run] = None
         begin_attempt(state, run)
 
@@ -83,8 +83,10 @@ def lane_for(run: Run, lane: Lane) -> Lane:
         route = route._replace(pin=Pin.HARD, server=detail.server, servers=(), labels=(), width=0)
     if detail.trigger == run_pb2.TRIGGER_FLOW:
         route = route._replace(forced=True)
-    if detail.attempt > 1 and route.deadline:
+    if detail.trigger == run_pb2.TRIGGER_BACKFILL and route.deadline:
         route = route._replace(deadline=0)
+    if detail.attempt > 1:
+        route = route._replace(deadline=0, shuns_gates=True)
     return lane if route is lane.route else lane.app.lane(route)
 
 
@@ -103,7 +105,8 @@ def end_attempt(
         _retry(state, run, outcome, reason, started, duration)
     else:
         finish(state, run, outcome, reason, started, duration, has_output)
-        close(state, run, started, duration)
+        # A lost run may have gone on until it was given up.
+        close(state, run, 0 if outcome == LOST else started, duration)
 
 
 def will_retry(run: Run, outcome: RunState) -> bool:
@@ -198,8 +201,7 @@ def close(state: State, run: Run, started: int, duration: int) -> None:
     if detail is not None and detail.waiting:
         remove_waiting(state, run)
     else:
-        runs = job.runs
-        job.runs = () if len(runs) == 1 else tuple(other for other in runs if other is not run)
+        job.runs.remove(run)
     if detail is not None and detail.params:
         state.params_bytes -= len(detail.params)
     if started and (duration > SLOW_MS) != job.lane.background:
@@ -217,7 +219,8 @@ def close(state: State, run: Run, started: int, duration: int) -> None:
 
 def end_delay(state: State, job: Job, ended: int) -> None:
     """Starts the wait for the next run of a `second_delay` job."""
-    if ended > job.last:
+    # Progress must not pass what an earlier schedule of the job is still owed.
+    if ended > job.last and not (job.past and job.next_due() < job.effective):
         job.last = ended
         state.changes.progress.append(job)
     job.due = job.next_due()

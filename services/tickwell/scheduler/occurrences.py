@@ -13,11 +13,11 @@ from dataclasses import dataclass
 from tickwell.model import limits
 from tickwell.model.runs import MISSED, SKIPPED
 from tickwell.model.times import format_duration
-from tickwell.scheduler import lifecycle, views
+from tickwell.scheduler import clock, lifecycle, views
 from tickwell.scheduler.jobs import NEVER, STALL_MS, Job
 from tickwell.scheduler.runs import Detail, Run, RunState
 from tickwell.scheduler.state import State
-from tickwell.v1 import job_pb2, run_pb2
+from tickwell.v1 import job_pb2
 
 ON_TIME_MS = 100
 
@@ -35,16 +35,18 @@ def fire(state: State, budget: int) -> None:
     """Handles up to `budget` due occurrences, in due order."""
     timers, now, progress = state.timers, state.now, state.changes.progress
     open_run, add_timer = lifecycle.open_run, timers.add
+    rewound = bool(state.counters.spent_to)
     while budget > 0 and (wake := timers.earliest()) <= now:
         jobs = timers.take(budget)
         budget -= len(jobs)
         late = now - wake
+        doubtful = rewound or late > STALL_MS
         for job in jobs:
             if job.wake != wake:
                 continue
             job.wake = 0
             at, schedule = job.due, job.schedule
-            if at != wake or job.runs or late > STALL_MS or job.backlog or not schedule or job.past:
+            if at != wake or job.runs or doubtful or job.backlog or not schedule or job.past:
                 consider(state, job, late)
                 continue
             open_run(state, job, at, None)
@@ -73,7 +75,7 @@ def use_free_slots(state: State) -> None:
     while state.freed:
         job = state.freed.pop()
         # A backfill gives way to the schedule. Other waiting runs are older than what is held back.
-        if job.waiting and job.waiting[0].details().trigger != run_pb2.TRIGGER_BACKFILL:
+        if job.waiting and not job.waiting[0].backfill:
             lifecycle.admit(state, job)
         if job.backlog is not None:
             consider(state, job, 0)
@@ -99,6 +101,8 @@ def consider(state: State, job: Job, late: int) -> None:
         if not backlog.until or late > policy.window:
             backlog.start = now - policy.window
         backlog.until = now + policy.window
+    elif backlog.until and now > backlog.until + policy.window and job.runs and views.is_barred(job.runs[0]):
+        backlog.until = 0  # the outage goes on, so the window moves on
     elif at > backlog.until > 0:
         backlog.until = 0
         if now - at > STALL_MS and policy.overlap in (job_pb2.OVERLAP_SKIP, job_pb2.OVERLAP_REPLACE):
@@ -108,7 +112,9 @@ def consider(state: State, job: Job, late: int) -> None:
     if at < horizon and _miss_older(state, job, horizon):
         return
     contested = not backlog.until and not job.delay
-    if contested and at < backlog.busy_until and policy.overlap == job_pb2.OVERLAP_SKIP:
+    if clock.is_spent(state, job):
+        _pass_over(state, job, at, SKIPPED, "it ran already, while the scheduler's clock was ahead")
+    elif contested and at < backlog.busy_until and policy.overlap == job_pb2.OVERLAP_SKIP:
         _pass_over(state, job, at, SKIPPED, _overlap_reason("the run before it was still running"))
     elif len(job.runs) < policy.limit:
         if now - at <= ON_TIME_MS:
@@ -139,6 +145,8 @@ def _contend(state: State, job: Job, at: int) -> bool:
     if overlap in (job_pb2.OVERLAP_SKIP, job_pb2.OVERLAP_REPLACE):
         if not _overruns(state, job.runs[0], at, sure=overlap == job_pb2.OVERLAP_SKIP):
             return False
+    elif job.waiting and job.waiting[-1].backfill:
+        return False  # held back, it goes ahead of the backfill
     elif overlap == job_pb2.OVERLAP_QUEUE and job.backlog and len(job.waiting or ()) < limits.QUEUED_RUNS:
         job.backlog = None
     refusal = make_room(state, job)
@@ -172,11 +180,11 @@ def make_room(state: State, job: Job) -> str:
     if overlap == job_pb2.OVERLAP_ALLOW:
         return f"{limits.OPEN_RUNS:,} runs of the job were open: run it less often, or give it a timeout"
     if overlap == job_pb2.OVERLAP_QUEUE:
-        if len(job.waiting or ()) >= limits.QUEUED_RUNS:
+        if sum(not run.backfill for run in job.waiting or ()) >= limits.QUEUED_RUNS:
             return f"{limits.QUEUED_RUNS} runs were waiting: run the job less often, or raise max_concurrency"
         return ""
-    stoppable = [run for run in job.runs if not run.details().stop]
-    newer = [run for run in job.waiting or () if run.details().trigger != run_pb2.TRIGGER_BACKFILL]
+    stoppable = [run for run in job.runs if not (run.details().stop or run.details().recorded)]
+    newer = [run for run in job.waiting or () if not run.backfill]
     for run in stoppable[:1] or newer[:1]:
         lifecycle.stop(state, run, "replaced by a newer run (overlap: replace)")
     return ""
@@ -194,13 +202,12 @@ def _pass_over(state: State, job: Job, until: int, outcome: RunState, reason: st
 def _record(state: State, job: Job, count: int, latest: int, outcome: RunState, reason: str) -> None:
     """Writes one record for the occurrences from the due one to `latest`."""
     seq = 0
-    if state.counters.leap_from < job.due < state.counters.leap_to:
-        # Should the clock come back, this occurrence will run after all, and needs its id.
+    if clock.may_recur(state, job.due):
         seq = state.counters.next_seq
         state.counters.next_seq += 1
     lifecycle.explain(state, reason, 0).count = count
     lifecycle.record(state, job, job.due, seq, outcome, count=count)
-    _advance(state, job, max(latest, state.now) if job.delay else latest)
+    _advance(state, job, max(latest, state.now) if job.delay and job.due >= job.effective else latest)
 
 
 def _advance(state: State, job: Job, last: int) -> None:

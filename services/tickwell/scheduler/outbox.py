@@ -71,6 +71,7 @@ def _can_describe(task: Task) -> bool:
 def _dispatches(state: State, tasks: list[Task]) -> Iterator[SchedulerMessage]:
     jobs = [task.job for task in tasks]
     wires = [job.policy.wire for job in jobs]
+    names = [job.key for job in jobs]
     params = [job.params for job in jobs]
     lane = tasks[0].lane
     assert lane is not None
@@ -81,11 +82,11 @@ def _dispatches(state: State, tasks: list[Task]) -> Iterator[SchedulerMessage]:
     ]
     size = 0
     for row, task in detailed:
+        if isinstance(task, Piece):
+            wires[row], names[row], params[row] = task.fan.policy.wire, task.fan.key, task.fan.params
+            size += len(task.item)
         if task.detail is not None and task.detail.params is not None:
             params[row] = task.detail.params
-        if isinstance(task, Piece):
-            wires[row] = task.fan.policy.wire
-            size += len(task.item)
     specs = {wire: index for index, wire in enumerate(dict.fromkeys(wires))}
     size += sum(map(len, specs)) + sum(map(len, params)) + 100 * len(tasks)
     if size > MESSAGE_BYTES and len(tasks) > 1:
@@ -98,7 +99,7 @@ def _dispatches(state: State, tasks: list[Task]) -> Iterator[SchedulerMessage]:
     dispatch.specs.extend(specs)
     dispatch.spec.extend([specs[wire] for wire in wires])
     dispatch.number.extend([task.number for task in tasks])
-    dispatch.job.extend([job.key for job in jobs])
+    dispatch.job.extend(names)
     dispatch.params.extend(params)
     dispatch.uid.extend([job.uid for job in jobs])
     dispatch.at.extend([task.at for task in tasks])

@@ -13,11 +13,14 @@ from tickwell.scheduler.state import State, Verdict
 from tickwell.v1 import job_pb2
 
 ALL = 1 << 30
+# The agents that some lanes share, and whether for background tasks.
+Crew = tuple[frozenset[Agent], bool]
 
 
 def place(state: State, budget: int) -> list[Verdict]:
     """Assigns about `budget` tasks at most. Returns the tasks that cannot run."""
     verdicts: list[Verdict] = []
+    full: set[Crew] = set()
     contenders = {
         app: sorted((lane for lane in lanes if lane.queue and not lane.route.width), key=_urgency)
         for app, lanes in state.busy.items()
@@ -30,7 +33,7 @@ def place(state: State, budget: int) -> list[Verdict]:
             ways = len(contenders) * len(peers)
             going = []
             for lane in peers:
-                moved = _serve(state, lane, budget, ways, verdicts)
+                moved = _serve(state, lane, budget, ways, full, verdicts)
                 budget -= moved
                 if moved and lane.queue:
                     going.append(lane)
@@ -65,20 +68,24 @@ def take(lane: Lane, count: int) -> list[Task]:
     return [task for task in dict.fromkeys(entries) if task.lane is lane and not task.number]
 
 
-def _serve(state: State, lane: Lane, budget: int, ways: int, verdicts: list[Verdict]) -> int:
+def _serve(state: State, lane: Lane, budget: int, ways: int, full: set[Crew], verdicts: list[Verdict]) -> int:
     """Deals out the lane's share of the room that its agents have. Returns how many entries left it."""
     eligibility.judge(state, lane)
     route, agents, before = lane.route, lane.agents, len(lane.queue)
     if not agents:
         _unpin(state, lane, verdicts)
         return before - len(lane.queue)
-    gates = {agent: agent.gate(route) for agent in agents}
-    if OPEN not in gates.values():
+    gates = lane.gates
+    if not lane.open:
         if all(gate == SKIP for gate in gates.values()):
             verdicts += (Verdict(task, SKIPPED, lane.reason) for task in take(lane, budget))
         return before - len(lane.queue)
+    if (lane.open, lane.background) in full:
+        return 0
     room = {agent: agent.room(lane) for agent in agents}
-    free = sum(room[agent] for agent in agents if room[agent] > 0 and gates[agent] == OPEN)
+    free = sum(room[agent] for agent in lane.open if room[agent] > 0)
+    if not free:
+        full.add((lane.open, lane.background))
     if lane.app.settings.max_running:
         free = min(free, lane.app.settings.max_running - lane.app.running)
     if free <= 0 or budget <= 0:
@@ -157,7 +164,10 @@ def _unpin(state: State, lane: Lane, verdicts: list[Verdict]) -> None:
             _move_apart(state, task, lane)
     agent = state.agents.get(route.server)
     away = agent is not None and (agent.link is None or agent.quiet)  # it may yet come back, or be restarted
-    if lane.stranded_at is not None and not away and not state.settling:
+    gone = lane.stranded_at is not None and not away and not state.settling
+    if route.pin is Pin.OPTIONAL and (gone or lane.gated):
+        verdicts += (Verdict(task, SKIPPED, lane.reason) for task in take(lane, ALL))
+    elif gone:
         verdicts += (Verdict(task, FAILED, lane.reason) for task in take(lane, ALL))
 
 

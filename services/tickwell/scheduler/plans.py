@@ -17,7 +17,7 @@ def begin_stage(state: State, fan: Fan) -> None:
             _add(state, fan, [lane])
     elif lane.route.width:
         state.enqueue(fan.run, lane)  # until `widen` finds it enough agents
-    elif fan.spec.shards and not fan.run.details().server:
+    elif fan.spec.shards:
         _add(state, fan, [lane] * len(fan.spec.shards))
     else:
         _add(state, fan, [lane])
@@ -26,11 +26,13 @@ def begin_stage(state: State, fan: Fan) -> None:
 def stage_lane(fan: Fan) -> Lane:
     lane = lifecycle.lane_for(fan.run, fan.policy.lane)
     route = lane.route
+    if fan.stage == TASKS and not fan.grid:
+        route = route._replace(background=fan.run.job.lane.background)
     if fan.stage != TASKS:
         handler = fan.spec.prepare if fan.stage == PREPARE else fan.spec.reduce
         route = route._replace(handler=handler, allow="", width=0)
     if fan.stage != PREPARE and (fan.stage != TASKS or fan.spec.prepare):
-        route = route._replace(deadline=0, shuns_gates=fan.stage != TASKS)
+        route = route._replace(deadline=0, shuns_gates=route.shuns_gates or fan.stage != TASKS)
     return lane.app.lane(route)
 
 
@@ -38,7 +40,9 @@ def pinned(lane: Lane, server: str) -> Lane:
     """The lane for a task of this stage that is bound to a server."""
     if not lane.route.width:
         return lane
-    pin = Pin.HARD if lane.route.width == EVERY_AGENT else Pin.DISTINCT
+    pin = Pin.DISTINCT
+    if lane.route.width == EVERY_AGENT:
+        pin = Pin.HARD if lane.route.servers else Pin.OPTIONAL
     return lane.app.lane(lane.route._replace(pin=pin, server=server, width=0))
 
 
@@ -46,7 +50,7 @@ def make_piece(fan: Fan, lane: Lane, index: int, count: int) -> Piece:
     level = fan.level(lane.route.handler or fan.policy.level)
     level.total += 1
     piece = Piece(fan, level, lane, index, count)
-    if fan.stage == TASKS and fan.spec.shards and not fan.run.details().server:
+    if fan.stage == TASKS and fan.spec.shards:
         piece.item = fan.spec.shards[index]
     fan.pieces.append(piece)
     return piece
@@ -57,6 +61,7 @@ def _add(state: State, fan: Fan, lanes: list[Lane]) -> None:
         piece = make_piece(fan, lane, index, len(lanes))
         fan.unsent.append(piece)
         state.changes.runs[piece] = None
+    state.changes.runs[fan.run] = None
 
 
 def widen(state: State) -> None:

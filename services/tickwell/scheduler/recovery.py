@@ -36,7 +36,7 @@ def recover(state: State, ledger: Ledger) -> None:
                 lifecycle.add_waiting(state, run)
                 state.freed.append(job)
                 continue
-        job.runs += (run,)
+        job.runs.append(run)
         if row is not None and row.retry_at:
             wait = min(row.retry_at - state.now, max(MAX_BACKOFF_MS, job.policy.retry_delay))
             state.retries.add(state.mono + wait, run)
@@ -99,7 +99,7 @@ def _recover_fan(
     if not row.grid:
         policy = policy_for(state.catalog.app(job_pb2.Job.FromString(row.spec).app), row.spec)
     fan = run.details().fan = Fan(run, policy)
-    fan.grid = row.grid
+    fan.grid, fan.key, fan.params = row.grid, row.job, row.params
     state.fans[fan] = state.stirred[fan] = None
     if row.started:
         fans.begun(state, fan, row.started)
@@ -109,7 +109,7 @@ def _recover_fan(
         for place, level in enumerate(row.levels):
             fan.levels[-place, level.name] = Level(level.name, level.total, level.succeeded, level.failed)
         fans.doom(fan, LOST, GRID_LOST)
-    for who, task in tasks:
+    for who, task in tasks[: row.tasks]:
         _recover_piece(state, fan, who, task)
     fan.stage = row.stage
     fan.staged = any(piece.stage == fan.stage for piece in fan.pieces)
@@ -132,7 +132,7 @@ def _recover_piece(state: State, fan: Fan, who: AgentId, row: journal_pb2.TaskRo
     piece.started, piece.ended = timestamp_ms(task.started_at), timestamp_ms(task.finished_at)
     if task.state == SUCCEEDED:
         piece.level.succeeded += 1
-    else:
+    elif piece.failed:
         piece.level.failed += 1
     if who is not None:
         piece.agent, piece.kept = _agent(state, who), row.number

@@ -140,7 +140,11 @@ def take_report(state: State, link: Link, report: dispatch_pb2.Report) -> None:
         status = dispatch_pb2.Status.FromString(report.status.SerializeToString())  # lets the report go
         if (status.gate, status.stopping) != (agent.status.gate, agent.status.stopping):
             state.fleet = object()
-        agent.status = status
+        agent.status, agent.capacity, agent.background_capacity = (
+            status,
+            status.capacity,
+            status.background_capacity,
+        )
         state.stirred.update((fan, None) for fan in state.fans if fan.mappings)
     if report.batch:
         state.mail[agent].ack = report.batch

@@ -11,8 +11,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Final, TypeAlias
 
 from tickwell.internal.v1 import journal_pb2
-from tickwell.model.runs import QUEUED, RunId
+from tickwell.model.runs import CANCELLED, QUEUED, RUNNING, SKIPPED, SUCCEEDED, RunId
 from tickwell.model.times import duration_ms
+from tickwell.scheduler.lanes import Pin
 from tickwell.v1 import job_pb2, run_pb2
 
 if TYPE_CHECKING:
@@ -71,6 +72,10 @@ class Run(Task):
     @property
     def scheduled(self) -> bool:
         return self.detail is None or self.detail.trigger == run_pb2.TRIGGER_SCHEDULE
+
+    @property
+    def backfill(self) -> bool:
+        return self.detail is not None and self.detail.trigger == run_pb2.TRIGGER_BACKFILL
 
     @property
     def fan(self) -> Fan | None:
@@ -154,6 +159,15 @@ class Piece(Task):
         self.kept = 0  # the assignment under which its agent keeps that value
         self.mapping: Mapping | None = None
 
+    @property
+    def failed(self) -> bool:
+        """Whether it has ended in a way that counts against its run."""
+        if self.state == SKIPPED:
+            return self.home.route.pin is not Pin.OPTIONAL
+        return self.state not in (QUEUED, RUNNING, SUCCEEDED) and not (
+            self.state == CANCELLED and self.fan.verdict
+        )
+
 
 class Fan:
     """One attempt of a run with several tasks, under the job as it was when the attempt began."""
@@ -161,6 +175,7 @@ class Fan:
     def __init__(self, run: Run, policy: Policy) -> None:
         self.run = run
         self.policy = policy
+        self.key, self.params = run.job.key, run.job.params
         self.spec = policy.spec()
         self.grid = policy.mode == job_pb2.DISTRIBUTION_GRID
         self.reduces = bool(self.spec.reduce)

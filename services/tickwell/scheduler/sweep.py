@@ -27,13 +27,14 @@ def sweep(state: State) -> Iterator[None]:
         totals.failures.extend([job.failures for job in known])
         totals.others.extend([job.others for job in known])
         yield
-    runs = list(state.open)
-    for start in range(0, len(runs), SLICE):
-        for run in runs[start : start + SLICE]:
-            state.changes.runs[run] = None
-            if run.detail is not None and run.detail.fan is not None:
-                state.changes.runs.update(dict.fromkeys(run.detail.fan.pieces))
-        yield
+    rows = 0
+    for run in list(state.open):
+        pieces = run.fan.pieces if run.fan else ()
+        state.changes.runs.update(dict.fromkeys((run, *pieces)))
+        rows += 1 + 10 * len(pieces) + (5 if run.detail else 0)  # by what each costs to write
+        if rows >= SLICE:
+            rows = 0
+            yield
     receipts = list(state.receipts.values())
     for start in range(0, len(receipts), SLICE):
         state.changes.entry.receipts.extend(receipts[start : start + SLICE])

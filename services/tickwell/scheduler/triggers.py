@@ -60,7 +60,7 @@ def _open_one(state: State, job: Job, at: int, detail: Detail) -> None:
     rivals = job.runs
     if detail.trigger == run_pb2.TRIGGER_FLOW:
         # What the flow's own gate holds back must not hold back the flow's job.
-        rivals = tuple(run for run in rivals if not views.is_gated(run))
+        rivals = [run for run in rivals if not views.is_gated(run)]
     if len(rivals) >= job.policy.limit:
         refusal = occurrences.make_room(state, job) if detail.trigger == run_pb2.TRIGGER_MANUAL else ""
         if refusal:

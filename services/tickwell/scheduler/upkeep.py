@@ -26,15 +26,27 @@ def adopt_definitions(state: State) -> None:
             _retire(state, job)
             continue
         for run in job.runs:
-            if run.lane is not None and run.agent is None and run.fan is None:
-                if job.policy.fans:
-                    run.lane = None
-                    state.changes.runs[run] = None
-                    lifecycle.begin_attempt(state, run)
-                elif run.lane is not (lane := lifecycle.lane_for(run, job.lane)):
-                    state.enqueue(run, lane)
+            _redirect(state, run)
         if job.waiting:
             state.freed.append(job)
+
+
+def _redirect(state: State, run: Run) -> None:
+    """Puts a run that no agent has seen under its job's new definition."""
+    job, fan = run.job, run.fan
+    if fan is not None:
+        if fan.under_way() or (fan.policy is job.policy and fan.params == job.params):
+            return
+        fans.drop_plan(state, fan)
+    elif (
+        run.lane is None
+        or run.agent is not None
+        or (not job.policy.fans and run.lane is lifecycle.lane_for(run, job.lane))
+    ):
+        return
+    run.lane = None
+    state.changes.runs[run] = None
+    lifecycle.begin_attempt(state, run)
 
 
 def _retire(state: State, job: Job) -> None:
@@ -82,7 +94,12 @@ def watch_deadlines(state: State) -> None:
                 reports.end_task(state, task, MISSED, placement.too_late(lane.route.deadline, cause))
     for job in list(state.queueing):
         deadline = job.lane.route.deadline
-        while deadline and job.waiting and state.now > job.waiting[0].due + deadline:
+        while (
+            deadline
+            and job.waiting
+            and not job.waiting[0].backfill
+            and state.now > job.waiting[0].due + deadline
+        ):
             reason = placement.too_late(deadline, "an earlier run of the job was still open")
             lifecycle.stop(state, job.waiting[0], reason, MISSED)
 

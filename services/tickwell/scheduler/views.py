@@ -25,6 +25,12 @@ def _spokesman(run: Run) -> Task:
     return next((piece for piece in fan.live if piece.agent is None), next(iter(fan.live)))
 
 
+def is_barred(run: Run) -> bool:
+    """Whether it waits for more than a slot: for an agent, or for a gate to open."""
+    task = _spokesman(run)
+    return task.agent is None and task.lane is not None and bool(task.lane.reason)
+
+
 def is_gated(run: Run) -> bool:
     task = _spokesman(run)
     return task.agent is None and task.lane is not None and task.lane.gated

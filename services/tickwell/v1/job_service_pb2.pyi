@@ -382,7 +382,7 @@ class TriggerJobRequest(_message.Message):
     params: _builtins.str
     """Replaces the job's `params` for this run."""
     server: _builtins.str
-    """Run as one task on this server, whatever the job's distribution. A grid starts its root there."""
+    """Run on this server alone, whatever the job's distribution: every shard, and the whole of a grid."""
     request_id: _builtins.str
     """Makes the call safe to retry: for an hour, a repeat returns the same run."""
     def __init__(

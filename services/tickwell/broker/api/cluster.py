@@ -8,11 +8,11 @@ from tickwell.broker import bulk
 from tickwell.broker.backup.restore import restore
 from tickwell.broker.backup.snapshot import back_up
 from tickwell.broker.context import Broker
-from tickwell.broker.leader import cancel
 from tickwell.broker.status import status
 from tickwell.model import limits
 from tickwell.model.errors import LimitExceeded
 from tickwell.rpc.access import caller
+from tickwell.rpc.tasks import cancel
 from tickwell.v1 import cluster_pb2 as pb
 from tickwell.v1.cluster_pb2_grpc import ClusterServiceServicer
 

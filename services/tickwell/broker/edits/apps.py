@@ -67,8 +67,12 @@ def _save(draft: Draft, old: StoredApp | None, app: App, caller: Caller) -> Acti
             rights.require_admin(caller, f"change {name} of app {app.name}", name)
     rights.require_placement(caller, before.app, app, draft.catalog.jobs.apps.get(app.name))
     references.require_channels(draft, app.alerts.notify, "alerts.notify")
-    moved = (app.timezone or "UTC") != (before.app.timezone or "UTC")
-    stored = StoredApp(app=app, timezone_at=draft.now if moved else before.timezone_at)
+    stored = StoredApp()
+    stored.CopyFrom(before)
+    stored.app.CopyFrom(app)
+    if (app.timezone or "UTC") != (before.app.timezone or "UTC"):
+        stored.earlier_timezone, stored.earlier_timezone_at = before.app.timezone, before.timezone_at
+        stored.timezone_at = draft.now
     return shared.put(draft, keys.APPS, app.name, stored)
 
 

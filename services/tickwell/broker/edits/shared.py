@@ -26,7 +26,13 @@ def put_calendar(draft: Draft, calendar: Calendar) -> Action:
     old = draft.get(keys.CALENDARS + calendar.name, StoredCalendar)
     if old is not None and old.calendar == calendar:
         return Action.NONE
-    return put(draft, keys.CALENDARS, calendar.name, StoredCalendar(calendar=calendar, updated_at=draft.now))
+    return put(draft, keys.CALENDARS, calendar.name, revise_calendar(old, calendar, draft.now))
+
+
+def revise_calendar(old: StoredCalendar | None, calendar: Calendar, now: int) -> StoredCalendar:
+    if old is None:
+        return StoredCalendar(calendar=calendar, updated_at=now, earlier_at=now)
+    return StoredCalendar(calendar=calendar, updated_at=now, earlier=old.calendar, earlier_at=old.updated_at)
 
 
 def put_channel(draft: Draft, channel: Channel) -> Action:

@@ -19,12 +19,12 @@ from tickwell.broker.history.rows import NO_ROWS, Rows
 from tickwell.broker.history.series import Series
 from tickwell.broker.history.view import Views
 from tickwell.broker.history.waits import pause
-from tickwell.broker.leader import cancel
 from tickwell.internal.v1.journal_pb2 import Head
 from tickwell.internal.v1.stored_pb2 import Cluster
 from tickwell.model import limits
 from tickwell.model.errors import TickwellError
 from tickwell.model.times import now_ms
+from tickwell.rpc.tasks import cancel
 from tickwell.store import keys
 from tickwell.store.base import Put, Store
 from tickwell.store.cluster import join

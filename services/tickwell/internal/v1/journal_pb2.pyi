@@ -457,6 +457,9 @@ class FanRow(_message.Message):
     SPEC_FIELD_NUMBER: _builtins.int
     VERDICT_FIELD_NUMBER: _builtins.int
     VERDICT_REASON_FIELD_NUMBER: _builtins.int
+    JOB_FIELD_NUMBER: _builtins.int
+    PARAMS_FIELD_NUMBER: _builtins.int
+    TASKS_FIELD_NUMBER: _builtins.int
     stage: Global___Stage.ValueType
     grid: _builtins.bool
     """A grid's tasks are not journaled, so the attempt does not survive its holder."""
@@ -466,6 +469,11 @@ class FanRow(_message.Message):
     verdict: _run_pb2.RunState.ValueType
     """The attempt's outcome, once it waits only for its running tasks to stop."""
     verdict_reason: _builtins.str
+    job: _builtins.str
+    """With `spec`: the job's APP/NAME and params."""
+    params: _builtins.str
+    tasks: _builtins.int
+    """How many tasks it has. Rows with higher numbers are from a plan that was dropped."""
     @_builtins.property
     def levels(self) -> _containers.RepeatedCompositeFieldContainer[_run_pb2.Level]: ...
     def __init__(
@@ -478,10 +486,13 @@ class FanRow(_message.Message):
         spec: _builtins.bytes = ...,
         verdict: _run_pb2.RunState.ValueType = ...,
         verdict_reason: _builtins.str = ...,
+        job: _builtins.str = ...,
+        params: _builtins.str = ...,
+        tasks: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["grid", b"grid", "levels", b"levels", "spec", b"spec", "stage", b"stage", "started", b"started", "verdict", b"verdict", "verdict_reason", b"verdict_reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["grid", b"grid", "job", b"job", "levels", b"levels", "params", b"params", "spec", b"spec", "stage", b"stage", "started", b"started", "tasks", b"tasks", "verdict", b"verdict", "verdict_reason", b"verdict_reason"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -183,8 +183,13 @@ class StoredApp(_message.Message):
 
     APP_FIELD_NUMBER: _builtins.int
     TIMEZONE_AT_FIELD_NUMBER: _builtins.int
+    EARLIER_TIMEZONE_FIELD_NUMBER: _builtins.int
+    EARLIER_TIMEZONE_AT_FIELD_NUMBER: _builtins.int
     timezone_at: _builtins.int
     """When `timezone` last changed. Jobs that inherit it have no occurrence in the new zone before that."""
+    earlier_timezone: _builtins.str
+    """The zone before that, and since when. A scheduler that was away still owes its occurrences an outcome."""
+    earlier_timezone_at: _builtins.int
     @_builtins.property
     def app(self) -> _app_pb2.App: ...
     def __init__(
@@ -192,10 +197,12 @@ class StoredApp(_message.Message):
         *,
         app: _app_pb2.App | None = ...,
         timezone_at: _builtins.int = ...,
+        earlier_timezone: _builtins.str = ...,
+        earlier_timezone_at: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["app", b"app"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["app", b"app", "timezone_at", b"timezone_at"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["app", b"app", "earlier_timezone", b"earlier_timezone", "earlier_timezone_at", b"earlier_timezone_at", "timezone_at", b"timezone_at"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -207,18 +214,27 @@ class StoredCalendar(_message.Message):
 
     CALENDAR_FIELD_NUMBER: _builtins.int
     UPDATED_AT_FIELD_NUMBER: _builtins.int
+    EARLIER_FIELD_NUMBER: _builtins.int
+    EARLIER_AT_FIELD_NUMBER: _builtins.int
     updated_at: _builtins.int
+    earlier_at: _builtins.int
     @_builtins.property
     def calendar(self) -> _calendar_pb2.Calendar: ...
+    @_builtins.property
+    def earlier(self) -> _calendar_pb2.Calendar:
+        """The days before that, and since when, for the same reason as StoredApp.earlier_timezone."""
+
     def __init__(
         self,
         *,
         calendar: _calendar_pb2.Calendar | None = ...,
         updated_at: _builtins.int = ...,
+        earlier: _calendar_pb2.Calendar | None = ...,
+        earlier_at: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["calendar", b"calendar"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["calendar", b"calendar", "earlier", b"earlier"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["calendar", b"calendar", "updated_at", b"updated_at"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calendar", b"calendar", "earlier", b"earlier", "earlier_at", b"earlier_at", "updated_at", b"updated_at"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
