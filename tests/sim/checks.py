@@ -51,7 +51,7 @@ def check_occurrences(history, records):
             continue
         ladder = instants(version.stored, version.sent - 1, successor.returned)
         allowed.update(ladder)
-        ladders.append(instants(version.stored, 0, successor.returned + 10**5))
+        ladders.append(instants(version.stored, 0, history[-1].returned))
         if not history[-1].deleted:  # a deleted job is owed nothing
             required.update(at for at in ladder if version.returned < at <= successor.sent)
     covered = Counter()
@@ -83,7 +83,8 @@ def check_starts(storm, job, records, starts):
             check_reduce(job, own)
         if record.state == "lost" and record.reason != GRID_LOST:
             assert storm.harmed_agents, f"{record} was lost with no harm to any agent"
-        if record.reason != GRID_LOST:
+        # A holder knows nothing of the tasks of a grid that it inherits, and ends it at once.
+        if job.distribution != job_pb2.DISTRIBUTION_GRID or record.detail.tasks:
             assert all(start.began <= record.committed for start in own), f"{record} started after its record"
     if job.name == "quick" and not (storm.gated or storm.stepped or storm.harmed_agents):
         late = [r for r in records if r.state == "skipped" and not r.run.seq and "still running" in r.reason]
