@@ -1,0 +1,85 @@
+"""Jobs at a fixed rate, and a cluster at rest."""
+
+import time
+
+from suite import disturbances
+from suite.create import dormant
+from suite.plan import Plan, sleep_until, soon
+from suite.record import audit, due_between, is_held, lateness, spread
+from suite.report import say
+from suite.stage import Stage
+from suite.usage import Usage, measure
+
+RATES = [20_000, 50_000, 100_000, 150_000]
+
+
+def steady(options, folder):
+    every = options.every or (60 if options.kind == "cron" else 5)
+    jobs = round(options.rate * every * options.scale) if options.rate else options.size(100_000)
+    yield from _measure(options, folder, jobs, every, options.seconds or max(30, every))
+
+
+def ladder(options, folder):
+    every = options.every or 10
+    for rate in options.rates or RATES:
+        jobs = round(rate * every * options.scale)
+        results = list(_measure(options, folder / str(rate), jobs, every, options.seconds or 2 * every))
+        yield from results
+        if not results[0]["held"]:
+            return
+
+
+def idle(options, folder):
+    with Stage(options, folder) as stage:
+        stage.apply(dormant("idle", jobs := options.size(100)))
+        time.sleep(2)
+        seconds = options.seconds or 15
+        summary = Usage(stage.pids()).follow(time.time() + seconds, seconds).summary()
+    yield {"jobs": jobs, "seconds": seconds, "percent_of_a_core": summary["cores"]["total"] * 100} | summary
+
+
+def loading_time(options, jobs, kind):
+    return options.lead or 2 + jobs / (5_000 if kind in ("cron", "crons") else 14_000)
+
+
+def _measure(options, folder, jobs, every, seconds):
+    with Stage(options, folder) as stage:
+        empty = {name: measure(pid)[1] for name, pid in stage.pids().items()}
+        plan = Plan(jobs, every * 1000, soon(loading_time(options, jobs, options.kind)), options.kind)
+        applied = stage.apply(plan.definitions(stage.handler))
+        spare = plan.first / 1000 - time.time()
+        say(f"applied {jobs:,} jobs in {applied:.1f} s, {spare:.1f} s before the first is due (see --lead)")
+        # After a load that overran, only what falls due later is judged.
+        since = plan.first if spare > 0 else soon(2)
+        until = since + round(seconds * 1000)
+        sleep_until(since / 1000)
+        say(f"measuring for {seconds:g} s")
+        usage = stage.usage().follow(until / 1000)
+        costs = usage.summary()
+        stage.record.await_on_time(until / 1000, 10 + every, hold=0)
+        steps = list(disturbances.cause(stage, options.then))
+        history = stage.finish()
+
+    rows = stage.record.rows()
+    found = audit(plan, rows, since, until)
+    shape = {"jobs": jobs, "every_s": every, "kind": options.kind, "handler": stage.handler}
+    started = int(((rows["started"] >= since / 1000) & (rows["started"] < until / 1000)).sum())
+    result = shape | {"seconds": seconds, "rate": jobs / every, "started_per_s": started / seconds}
+    result |= found | {"held": is_held(found), "apply_s": applied}
+    result["archive"] = {
+        "worst_lag_s": usage.peak("archive_lag_s"),
+        "last_lag_s": usage.samples[-1].get("archive_lag_s"),
+        "history_mb": usage.peak("history_bytes") / 1e6,
+        "takeovers": len({sample["epoch"] for sample in usage.samples if "epoch" in sample}) - 1,
+    }
+    result["bytes_a_job"] = {name: (usage.peak(f"{name}.mb") - mb) * 1e6 / jobs for name, mb in empty.items()}
+    result["lateness"] = list(_over_time(due_between(rows, since, until), since))
+    yield result | history | costs
+    for step in steps:
+        yield shape | step.judge(plan, rows)
+
+
+def _over_time(rows, since, step=10_000):
+    late, slots = lateness(rows), ((rows["due"] - since) // step).astype("u2")
+    for slot in range(slots.max(initial=0) + 1):
+        yield {"t": slot * step // 1000} | spread(late[slots == slot])
