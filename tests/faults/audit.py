@@ -5,7 +5,7 @@ from collections import Counter
 
 import numpy as np
 
-from faults.evidence import AT, COUNT, ENDED, JOB, SERVER, STATE, Plan, read_lines, read_starts
+from faults.evidence import AT, COUNT, JOB, POSITION, SERVER, STATE, Plan, read_lines, read_starts
 from tickwell.model.runs import LOST, SKIPPED, SUCCEEDED
 from tickwell.v1.run_pb2 import RunState
 
@@ -17,8 +17,9 @@ def audit(folder):
     """Prints the counts. Returns what is wrong: the cases, by the rule that they break."""
     plan, history = Plan.load(folder), np.load(folder / "history.npy")
     faults = [json.loads(line) for line in read_lines(folder / "faults.jsonl")]
+    marks = [json.loads(line) for line in read_lines(folder / "marks.jsonl")]
     starts = read_starts(folder)
-    wrong = _check_runs(plan, history, starts, faults) | {
+    wrong = _check_runs(plan, history, starts, faults, marks) | {
         "counters that differ from history": _check_totals(folder, history),
         "tracebacks": _tracebacks(folder),
         "troubles": read_lines(folder / "troubles.txt"),
@@ -32,7 +33,7 @@ def audit(folder):
     return wrong
 
 
-def _check_runs(plan, history, starts, faults):
+def _check_runs(plan, history, starts, faults, marks):
     size = plan.jobs * plan.turns
 
     def places(job, at):
@@ -54,7 +55,7 @@ def _check_runs(plan, history, starts, faults):
     state, server, ran_on, excused = np.zeros((4, size + 1), np.int8)
     state[recorded], server[recorded], ran_on[started] = each[STATE], each[SERVER], starts[2]
     lost = each[STATE] == LOST
-    excused[recorded[lost]] = _has_cause(each[:, lost], faults)
+    excused[recorded[lost]] = _has_cause(each[:, lost], faults, marks)
     may_skip = (state == SKIPPED) & plan.may_skip(np.arange(size + 1) % plan.jobs)
     rules = {
         "missing from history": outcomes == 0,
@@ -72,12 +73,14 @@ def _check_runs(plan, history, starts, faults):
     }
 
 
-def _has_cause(lost, faults):
+def _has_cause(lost, faults, marks):
     """Whether each run's agent was harmed at some time between when it was due and when it was given up."""
+    positions, times = np.array([*marks, [1 << 62] * 2]).T
+    given_up_by = times[np.searchsorted(positions, lost[POSITION])]
     found = np.zeros(lost.shape[1], bool)
     for fault in faults:
         harmed = np.isin(lost[SERVER], [int(name[1:]) for name in fault["agents"]])
-        found |= harmed & (fault["began"] <= lost[ENDED]) & (lost[AT] <= fault["healed"] + RECONNECT_MS)
+        found |= harmed & (fault["began"] <= given_up_by) & (lost[AT] <= fault["healed"] + RECONNECT_MS)
     return found
 
 

@@ -6,7 +6,7 @@ import traceback
 
 import numpy as np
 
-from faults.evidence import APP, COUNT, Plan, read_history
+from faults.evidence import APP, COUNT, Plan, marking, read_history
 from faults.havoc import Havoc
 from faults.stage import Stage
 from tickwell.model.times import now_ms
@@ -20,6 +20,7 @@ SAMPLED_JOBS = 50
 def run(folder, *, rate, seconds, seed):
     with Stage() as stage:
         stage.start(folder)
+        stage.enter_context(marking(stage.history_url, folder))
         client, jobs = stage.cluster.client(), max(1, rate * EVERY_MS // 1000)
         turns = max(1, round(seconds * 1000 / EVERY_MS))
         # An occurrence counts only if its job was saved by then.

@@ -3,6 +3,7 @@
 plan.json       the load
 record-*.jsonl  a line for every start, written by the handler itself
 history.npy     every row of history
+marks.jsonl     the journal's position and its time, as history reached them
 totals.json     the counters of some jobs, as `job stats` gives them
 faults.jsonl    every fault
 troubles.txt    what the driver saw go wrong
@@ -10,10 +11,13 @@ troubles.txt    what the driver saw go wrong
 """
 
 import json
+import threading
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 
 import numpy as np
 import orjson
+import psycopg
 import sqlalchemy
 
 from tickwell.broker.history import rows, schema
@@ -23,7 +27,7 @@ from tickwell.model.times import format_time
 
 APP = "chaos"
 # The columns of history.npy. JOB and SERVER are the numbers in their names, or -1.
-JOB, AT, STATE, COUNT, SERVER, ENDED = range(6)
+JOB, AT, STATE, COUNT, SERVER, POSITION = range(6)
 
 # Only the last may skip an occurrence. The others must run every one, however long an outage lasts.
 KINDS = [
@@ -93,12 +97,32 @@ def read_history(url):
         def columns(some):
             table = some.table
             job, server = jobs.take(table[rows.UID], mode="clip"), servers[table[rows.SERVER]]
-            return np.stack([job, table[rows.AT], table[rows.STATE], table[rows.COUNT], server, some.ended])
+            return np.stack([job, *table[[rows.AT, rows.STATE, rows.COUNT]], server, table[rows.POSITION]])
 
         pieces = [columns(view.tail)]
         for start in range(0, view.blocks.shape[1], 64):
             pieces += map(columns, read_blocks(conn, view.blocks[:, start : start + 64]))
     return np.concatenate(pieces, axis=1)
+
+
+@contextmanager
+def marking(url, folder):
+    """Notes when entries were written, since a lost run's row does not say when it was given up."""
+    done = threading.Event()
+
+    def mark():
+        while not done.wait(0.25):
+            with suppress(psycopg.Error), psycopg.connect(url, autocommit=True) as conn:
+                while not done.wait(0.25):
+                    row = conn.execute(f"SELECT position, time FROM {schema.state.name}").fetchone()
+                    with (folder / "marks.jsonl").open("a") as file:
+                        file.write(json.dumps(row) + "\n")
+
+    threading.Thread(target=mark, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
 
 
 def read_starts(folder):
