@@ -32,7 +32,7 @@ from suite import report
 
 PEERS = ["apscheduler", "apscheduler-sqlite", "celery", "quartz"]
 SHARED = ["ladder", "herd", "create"]
-# Each workload is the function of its name in a module. It takes the options and a folder, and yields results.
+# Each workload is the function of its name in a module. It takes options and a folder, and yields results.
 MODULES = {
     "steady": "steady",
     "ladder": "steady",
@@ -51,6 +51,9 @@ DEFAULT = ["steady", "idle", "herd", "create", "trigger", "cli", "actions", "gri
 class Options(argparse.Namespace):
     def size(self, default):
         return max(1, round((self.jobs or default) * self.scale))
+
+    def jobs_for(self, every):
+        return max(1, round(self.rate * every * self.scale)) if self.rate else self.size(100_000)
 
 
 def some_of(*allowed):

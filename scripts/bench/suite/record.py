@@ -29,7 +29,7 @@ class Record:
             time.sleep(0.2)
 
     def await_on_time(self, since, timeout, hold=1.0):
-        """Waits until runs due after `since` have started on time for `hold` seconds. Says whether they did."""
+        """Waits until runs due after `since` have started on time for `hold` seconds, or gives up."""
         deadline, good_since = time.monotonic() + timeout, None
         while (now := time.monotonic()) < deadline:
             rows = self._latest()
@@ -86,7 +86,7 @@ def audit(plan, rows, since, until):
 
 
 def _audit_chains(plan, rows, since, until):
-    """The figures are the time added to each cycle. A gap of two delays lacks a run, and one of half has one too many."""
+    """Times what is added to each cycle. A gap of two delays lacks a run; one under half has a double."""
     rows = rows[np.lexsort((rows["started"], rows["job"]))]
     same = rows["job"][1:] == rows["job"][:-1]
     gaps, delay = np.diff(rows["started"])[same], plan.every / 1000

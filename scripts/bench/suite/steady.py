@@ -15,17 +15,26 @@ RATES = [20_000, 50_000, 100_000, 150_000]
 
 def steady(options, folder):
     every = options.every or (60 if options.kind == "cron" else 5)
-    jobs = round(options.rate * every * options.scale) if options.rate else options.size(100_000)
-    yield from _measure(options, folder, jobs, every, options.seconds or max(30, every))
+    yield from _measure(options, folder, options.jobs_for(every), every, options.seconds or max(30, every))
 
 
 def ladder(options, folder):
-    every = options.every or 10
-    for rate in options.rates or RATES:
-        jobs = round(rate * every * options.scale)
-        results = list(_measure(options, folder / str(rate), jobs, every, options.seconds or 2 * every))
+    yield from climb(options, folder, RATES, _measure)
+
+
+def climb(options, folder, rates, measure_rung):
+    """Goes up until a rate is not held. If the first is not, it halves that a few times instead."""
+    every, rates = options.every or 10, options.rates or rates
+
+    def holds(rate):
+        jobs = max(1, round(rate * every * options.scale))
+        results = list(measure_rung(options, folder / str(rate), jobs, every, options.seconds or 2 * every))
         yield from results
-        if not results[0]["held"]:
+        return results[0]["held"]
+
+    rising = yield from holds(rates[0])
+    for rate in rates[1:] if rising else [rates[0] // 2, rates[0] // 4]:
+        if (yield from holds(rate)) != rising:
             return
 
 

@@ -60,7 +60,7 @@ class Usage:
         return {
             "cores": cores | {"total": total, "driver": driver, "others": others},
             "peak_mb": {key[:-3]: self.peak(key) for key in sizes},
-            "growth": {key[:-3]: self._growth(key) for key in sizes} if len(self.samples) > 5 else None,
+            **({"growth": {key[:-3]: self._growth(key) for key in sizes}} if len(self.samples) > 5 else {}),
             "samples": self.samples,
         }
 
