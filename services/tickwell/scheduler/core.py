@@ -106,6 +106,12 @@ class Core:
             state.stirred.update(state.fans)
         return not any(fan.grid and fan.under_way() for fan in state.fans)
 
+    @property
+    def waiting(self) -> bool:
+        """Whether a result could let something else start."""
+        state = self.state
+        return bool(state.busy or state.fans or state.queueing) or state.mono < state.holding_until
+
     def nap(self, now: int, mono: int) -> int:
         """How many ms may pass before the next step, if nothing comes in."""
         state = self.state
@@ -118,5 +124,5 @@ class Core:
             or self._sweep
         ):
             return 0
-        longest = WATCH_MS if state.busy or state.fans or state.queueing else LONGEST_NAP_MS
+        longest = WATCH_MS if self.waiting else LONGEST_NAP_MS
         return max(0, min(state.timers.earliest() - now, state.retries.earliest() - mono, longest))

@@ -90,7 +90,7 @@ class Desk:
     async def _read(self, link: Link, requests: AsyncIterator[dispatch_pb2.AgentMessage]) -> None:
         async for message in requests:
             if (term := self.term) is not None:
-                term.tell(partial(reports.take_report, link=link, report=message.report))
+                term.mention(partial(reports.take_report, link=link, report=message.report))
                 await term.room()
 
     async def Vouch(self, request: dispatch_pb2.VouchRequest, context: Context) -> dispatch_pb2.VouchResponse:

@@ -124,6 +124,7 @@ def consider(state: State, job: Job, late: int) -> None:
     elif not (contested and _contend(state, job, at)):
         # Looked at again when a slot comes free, and meanwhile ever less often.
         state.set_timer(job, now + min(max(now - at, ON_TIME_MS), policy.window))
+        state.holding_until = max(state.holding_until, state.mono + job.wake - now)
 
 
 def _miss_older(state: State, job: Job, horizon: int) -> bool:

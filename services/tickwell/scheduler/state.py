@@ -56,6 +56,7 @@ class State:
         self.stale_timers = 0
         self.unarmed: deque[Job] = deque()  # their next occurrence has yet to be worked out
         self.freed: list[Job] = []  # a slot came free, and something waits for it
+        self.holding_until = 0  # until then, some occurrence is held back for want of a slot
         self.retries: Timers[Task] = Timers()  # by `mono`
 
         self.open: dict[Run, None] = {}

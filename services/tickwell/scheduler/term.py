@@ -30,6 +30,9 @@ SETTLE_SECONDS = 2.5
 PACE_SECONDS = 0.008
 PACE_PER_ROW = 0.0004
 UNPACED_ROWS = 4
+# Results that nothing waits for may wait this long, unless a broker has asked something this recently.
+NEWS_SECONDS = 0.025
+ATTENTIVE_SECONDS = 0.25
 
 
 def mono_ms() -> int:
@@ -44,6 +47,8 @@ class Term:
         self._inbox: list[Event] = []
         self._answers: list[Callable[[], None]] = []
         self._asked: set[asyncio.Future[Any]] = set()
+        self._asked_at = 0.0
+        self._reminder: asyncio.TimerHandle | None = None
         self._wake = asyncio.Event()
         self._drained = asyncio.Event()
 
@@ -57,6 +62,15 @@ class Term:
     def tell(self, event: Event) -> None:
         self._inbox.append(event)
         self._wake.set()
+
+    def mention(self, event: Event) -> None:
+        """Like `tell`, but if nothing waits for the news it may share the commit of the next timer."""
+        if self.core.waiting or time.monotonic() - self._asked_at < ATTENTIVE_SECONDS:
+            self.tell(event)
+            return
+        self._inbox.append(event)
+        if self._reminder is None:
+            self._reminder = asyncio.get_running_loop().call_later(NEWS_SECONDS, self._wake.set)
 
     async def room(self) -> None:
         """Holds a stream's reader back while the inbox is full."""
@@ -81,6 +95,7 @@ class Term:
                 self._answers.append(lambda: None if future.done() else future.set_result(result))
 
         self._asked.add(future)
+        self._asked_at = time.monotonic()
         self.tell(event)
         try:
             return await future
@@ -123,6 +138,9 @@ class Term:
 
     async def _step(self) -> int:
         self._wake.clear()
+        if self._reminder is not None:
+            self._reminder.cancel()
+            self._reminder = None
         events, self._inbox = self._inbox, []
         self._drained.set()
         state, journal, began = self.core.state, self.journal, time.monotonic()
