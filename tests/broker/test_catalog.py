@@ -95,7 +95,7 @@ def test_a_new_list_tells_listeners_of_just_what_changed(desk):
 
 
 def test_a_page_of_large_messages_ends_early(monkeypatch):
-    monkeypatch.setattr(paging, "PAGE_BYTES", 5)
+    monkeypatch.setattr("tickwell.model.limits.PAGE_BYTES", 5)
     first, token = paging.page_of_messages("dcba", lambda name: App(name=name), 0, "")
     rest, last = paging.page_of_messages("dcba", lambda name: App(name=name), 0, token)
     assert ([app.name for app in first], [app.name for app in rest], last) == (["a", "b"], ["c", "d"], "")

@@ -66,13 +66,14 @@ def main() -> None:
         if (now := time.monotonic()) >= next_round:
             next_round = now + 0.9
             groups = {group for group in groups if signal_group(group, 0)}
-            silent = [
-                b for heard, b in beats.values() if SILENT_SECONDS < now - heard < limits.VOUCH_MS / 1000
-            ]
-            if silent:
+            if silent := to_vouch_for(beats, now):
                 threading.Thread(target=_vouch, args=(agent, silent), daemon=True).start()
     _end(groups)
     os._exit(0)
+
+
+def to_vouch_for(beats: dict[str, tuple[float, Beat]], now: float) -> list[Beat]:
+    return [beat for heard, beat in beats.values() if SILENT_SECONDS < now - heard < limits.VOUCH_MS / 1000]
 
 
 def _hear(line: bytes, groups: set[int], beats: dict[str, tuple[float, Beat]]) -> None:

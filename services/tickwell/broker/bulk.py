@@ -17,7 +17,7 @@ from tickwell.broker.edits import apps, jobs, masks, references, rights, shared
 from tickwell.broker.edits.differences import differences
 from tickwell.broker.edits.shared import Action
 from tickwell.internal.v1.stored_pb2 import StoredApp, StoredCalendar
-from tickwell.model import validate
+from tickwell.model import limits, validate
 from tickwell.model.errors import InvalidArgument, TickwellError
 from tickwell.model.names import check_name
 from tickwell.model.times import now_ms
@@ -28,7 +28,6 @@ from tickwell.v1.cluster_pb2 import ApplyResponse, Change, Manifest
 from tickwell.v1.flow_pb2 import Flow
 from tickwell.v1.job_pb2 import Job
 
-CHANGES_SHOWN = 1000
 _ITEMS_A_TURN = 200  # between two turns of the event loop
 
 
@@ -62,7 +61,7 @@ class Plan:
                 self._tally[action] += 1
                 if action is not Action.NONE:
                     step.changing.append(item)
-                    if len(self._changes) < CHANGES_SHOWN:
+                    if len(self._changes) < limits.CHANGES_SHOWN:
                         self._changes.append(_change(stored, draft, step.prefix, _name(item), action))
                 if not (index + 1) % _ITEMS_A_TURN:
                     await asyncio.sleep(0)

@@ -13,8 +13,6 @@ from tickwell.model.errors import InvalidArgument
 M = TypeVar("M", bound=Message)
 
 DEFAULT_PAGE_SIZE = 100
-# A page ends early past this, to stay under gRPC's 4 MiB a message.
-PAGE_BYTES = 3 * limits.MIB
 
 
 def page_size(requested: int) -> int:
@@ -55,7 +53,7 @@ def page_of_messages(
     """As `page_of`, but gives each name's message, and ends the page early if they are large."""
     page, next_token = page_of(names, size, token)
     shown: list[M] = []
-    room = PAGE_BYTES
+    room = limits.PAGE_BYTES
     for name in page:
         shown.append(show(name))
         room -= shown[-1].ByteSize()

@@ -3,13 +3,12 @@
 from tickwell.broker.catalog import Catalog
 from tickwell.broker.edits import apps, jobs
 from tickwell.internal.v1.stored_pb2 import StoredApp, StoredJob
+from tickwell.model import limits
 from tickwell.model.describe import describe_schedule
 from tickwell.model.errors import TickwellError
 from tickwell.model.schedule import Schedule, compile_schedule
 from tickwell.v1.app_pb2 import App
 from tickwell.v1.job_pb2 import Job
-
-_SUB_APPS_SHOWN = 20_000  # as many as fit one message
 
 
 def sub_app_name(app: str, number: int) -> str:
@@ -52,6 +51,6 @@ def show_app(catalog: Catalog, stored: StoredApp, *, with_sub_apps: bool) -> App
     app.MergeFrom(stored.app)
     if held := catalog.jobs.apps.get(app.name):
         app.job_count = held.count
-        for number in sorted(held.sub_apps)[:_SUB_APPS_SHOWN] if with_sub_apps else ():
+        for number in sorted(held.sub_apps)[: limits.SUB_APPS_SHOWN] if with_sub_apps else ():
             app.sub_apps.add(name=sub_app_name(app.name, number), job_count=len(held.sub_apps[number]))
     return app

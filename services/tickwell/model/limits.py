@@ -1,4 +1,4 @@
-"""Every limit that a user can meet. docs/guarantees.md has the same table in words."""
+"""Every limit that a user can meet. docs/limits.md has them in words, and tests/limits compares the two."""
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -19,6 +19,10 @@ JOBS_PER_SUB_APP = 1000
 JOBS = 2_000_000
 BATCH_JOBS = 5000
 PAGE_SIZE = 5000
+PAGE_BYTES = 3 * MIB  # a page ends early past this, to stay under gRPC's 4 MiB a message
+CHANGES_SHOWN = 1000  # by one Apply
+SUB_APPS_SHOWN = 20_000  # as many as fit one message
+PAST_SCHEDULES = 3  # of one job, kept for a scheduler that was away when they were replaced
 APPS = 100_000
 SHARED_DEFINITIONS = 1000  # calendars or channels, of each kind
 DEFINITION_BYTES = 256 * KIB  # any one stored definition
@@ -39,6 +43,7 @@ OPEN_RUNS = 10_000  # of one job
 BACKFILL_RUNS = 10_000
 TRIGGER_PARAMS_BYTES = 64 * MIB  # of all open runs together
 NO_AGENT_WAIT_MS = 24 * 3_600_000
+MAX_BACKOFF_MS = 3_600_000
 RECEIPTS = 100_000
 RECEIPT_MS = 3_600_000
 REQUEST_ID_LENGTH = 128
@@ -48,6 +53,7 @@ RESULT_BYTES = 1 * MIB
 ITEM_BYTES = 64 * KIB
 GRID_TASKS = 2_000_000
 GRID_DEPTH = 16
+FAILURES_ON_RECORD = 10  # of each level of a grid
 RUN_MEMORY_BYTES = 256 * MIB  # the items and results of one run
 
 # Agents
@@ -55,6 +61,7 @@ POOL_SIZE = 10_000
 TASK_LOG_BYTES = 1 * MIB  # the start of a task's log; of the rest, only the tail is kept
 TASK_LOG_TAIL_BYTES = 64 * KIB
 TASK_ERROR_LENGTH = 2000
+REASON_LENGTH = 200
 HTTP_TIMEOUT_MS = 30_000  # of a job that sets no timeout
 HTTP_RESPONSE_BYTES = 64 * KIB  # more is not read
 SECRET_BYTES = 64 * KIB
@@ -76,6 +83,7 @@ FLOW_OWED_BYTES = 256 * KIB  # one server's one-off actions that wait to be carr
 RECENT_RESULTS = 10  # of each job, whatever retention has dropped
 RUN_RESULTS_BYTES = 2 * MIB + 64 * KIB  # the items, results and errors shown in one answer about a run
 AUDIT_EVENTS = 100_000
+AUDIT_TARGET_LENGTH = 500
 ACTIVATIONS = 10_000  # of all flows together
 ALERTS = 100_000
 ALERT_SEND_SECONDS = 10

@@ -22,8 +22,6 @@ from tickwell.scheduler import grid, lifecycle, plans
 from tickwell.scheduler.runs import CLOSED, PREPARE, REDUCE, TASKS, Fan, Piece, RunState
 from tickwell.scheduler.state import State
 
-FAILURES_ON_RECORD = 10  # of each level of a grid
-
 
 def piece_ended(
     state: State,
@@ -62,7 +60,7 @@ def piece_ended(
             grid.adopt(piece)
     elif piece.failed:
         level.failed += 1
-        if piece.depth and level.failed <= FAILURES_ON_RECORD:
+        if piece.depth and level.failed <= limits.FAILURES_ON_RECORD:
             fan.pieces.append(piece)
     grid.discard_items(piece)
     if fan.reduces and piece.stage == TASKS and fan.verdict is None:

@@ -20,7 +20,6 @@ NEVER: Final = 1 << 62
 STALL_MS: Final = 1000
 DEFAULT_WINDOW_MS: Final = 60_000
 DEFAULT_RETRY_DELAY_MS: Final = 10_000
-MAX_BACKOFF_MS: Final = 3_600_000
 
 
 class Policy:
@@ -85,7 +84,7 @@ class Policy:
 
     def backoff(self, attempt: int) -> int:
         """The wait after this attempt has failed."""
-        return min(self.retry_delay << min(attempt - 1, 32), max(MAX_BACKOFF_MS, self.retry_delay))
+        return min(self.retry_delay << min(attempt - 1, 32), max(limits.MAX_BACKOFF_MS, self.retry_delay))
 
 
 def policy_for(app: App, wire: bytes) -> Policy:

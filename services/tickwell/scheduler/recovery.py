@@ -1,11 +1,12 @@
 """Makes a new holder's state from the ledger."""
 
 from tickwell.internal.v1 import journal_pb2
+from tickwell.model import limits
 from tickwell.model.runs import LOST, OPEN, QUEUED, SUCCEEDED
 from tickwell.model.times import timestamp_ms
 from tickwell.scheduler import fans, lifecycle, plans
 from tickwell.scheduler.fleet import Agent
-from tickwell.scheduler.jobs import MAX_BACKOFF_MS, policy_for
+from tickwell.scheduler.jobs import policy_for
 from tickwell.scheduler.lanes import Lane
 from tickwell.scheduler.ledger import AgentId, Ledger
 from tickwell.scheduler.runs import CLOSED, TASKS, Detail, Fan, Level, Run, Task
@@ -38,7 +39,7 @@ def recover(state: State, ledger: Ledger) -> None:
                 continue
         job.runs.append(run)
         if row is not None and row.retry_at:
-            wait = min(row.retry_at - state.now, max(MAX_BACKOFF_MS, job.policy.retry_delay))
+            wait = min(row.retry_at - state.now, max(limits.MAX_BACKOFF_MS, job.policy.retry_delay))
             state.retries.add(state.mono + wait, run)
         elif row is not None and row.HasField("fan"):
             tasks = [

@@ -103,7 +103,7 @@ def page(conn: Connection, apps: Collection[str], job: str, size: int, before: i
     errors: defaultdict[int, list[str]] = defaultdict(list)
     for row in conn.execute(select(schema.deliveries).where(_deliveries.alert.in_([row.id for row in rows]))):
         errors[row.alert].append(f"{row.channel}: {row.error or 'not sent yet'}")
-    response, room = ListAlertsResponse(), paging.PAGE_BYTES
+    response, room = ListAlertsResponse(), limits.PAGE_BYTES
     for index, (number, data) in enumerate(rows):
         if index == size or room < 0:
             response.next_page_token = paging.to_token(str(rows[index - 1].id))

@@ -9,6 +9,7 @@ from tickwell.broker.balancer.rules import Rule
 from tickwell.broker.context import Broker
 from tickwell.broker.edits import shared
 from tickwell.internal.v1.directory_pb2 import FlowState
+from tickwell.model import limits
 from tickwell.model.names import check_name
 from tickwell.model.times import to_timestamp
 from tickwell.model.validate import check_flow
@@ -76,7 +77,7 @@ class FlowServicer(FlowServiceServicer):
             flow = self._definition(name)
             _extend(flow, active.get(name, []))
             size += flow.ByteSize()
-            if size > paging.PAGE_BYTES and response.flows:
+            if size > limits.PAGE_BYTES and response.flows:
                 response.next_page_token = paging.to_token(response.flows[-1].name)
                 break
             response.flows.append(flow)
@@ -122,7 +123,7 @@ def _stored_status(server: str, state: FlowState, reason: str) -> pb.FlowStatus:
 
 
 def _extend(flow: pb.Flow, statuses: list[pb.FlowStatus]) -> None:
-    room = paging.PAGE_BYTES
+    room = limits.PAGE_BYTES
     for count, status in enumerate(statuses):
         room -= status.ByteSize()
         if room < 0:

@@ -55,7 +55,7 @@ class JobServicer(JobServiceServicer):
         await self._catalog.fresh()
         found, total = await find_jobs(self._catalog.jobs, request, who.apps, after, size + 1)
         response = pb.ListJobsResponse(total_size=total)
-        now, room, times = now_ms(), paging.PAGE_BYTES, 0 if request.definitions_only else 1
+        now, room, times = now_ms(), limits.PAGE_BYTES, 0 if request.definitions_only else 1
         for index, key in enumerate(found):
             if index == size or room <= 0:
                 response.next_page_token = paging.to_token(found[index - 1])

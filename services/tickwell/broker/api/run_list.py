@@ -15,7 +15,7 @@ from tickwell.broker.context import Broker
 from tickwell.broker.history.search import Search
 from tickwell.internal.v1.control_pb2 import ListLiveRunsRequest, LiveRuns
 from tickwell.internal.v1.journal_pb2 import RunKey
-from tickwell.model import runs
+from tickwell.model import limits, runs
 from tickwell.model.errors import InvalidArgument, Unavailable
 from tickwell.model.runs import RunId
 from tickwell.model.times import timestamp_ms
@@ -76,7 +76,7 @@ class _Page:
     def __init__(self, size: int) -> None:
         self.size, self.more = size, False
         self.runs: list[Run] = []
-        self._room = paging.PAGE_BYTES
+        self._room = limits.PAGE_BYTES
 
     @property
     def last(self) -> RunId:

@@ -34,7 +34,7 @@ class ServerServicer(ServerServiceServicer):
         for name in names:
             server = self._view(name, members, seconds)
             size += server.ByteSize()
-            if size > paging.PAGE_BYTES:
+            if size > limits.PAGE_BYTES:
                 response.next_page_token = paging.to_token(response.servers[-1].name)
                 break
             response.servers.append(server)

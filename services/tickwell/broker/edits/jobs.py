@@ -20,8 +20,6 @@ from tickwell.store import keys
 from tickwell.v1.app_pb2 import App
 from tickwell.v1.job_pb2 import DISTRIBUTION_INSTANCES, DISTRIBUTION_SHARDS, Job
 
-PAST_SCHEDULES = 3
-
 
 def etag(stored: StoredJob) -> str:
     return f"{stored.updated_at:x}-{zlib.crc32(stored.SerializeToString(deterministic=True)):08x}"
@@ -118,7 +116,7 @@ def revise(old: StoredJob, job: Job, now: int, set_name: str = "") -> StoredJob 
     if retimed or paused != was.paused:
         if not was.paused:
             new.past.add(timing=timing, effective_at=old.effective_at, anchor=old.anchor, until=now)
-            del new.past[:-PAST_SCHEDULES]
+            del new.past[: -limits.PAST_SCHEDULES]
         if retimed or not (paused and job.HasField("at")):
             new.effective_at = now
         if job.every != was.every:

@@ -14,7 +14,6 @@ from tickwell.broker.history.outputs import Outputs, Place, TaskKey
 from tickwell.broker.history.rows import Rows
 from tickwell.broker.history.search import Search, find
 from tickwell.broker.history.view import State, View, Views, read_state
-from tickwell.broker.paging import PAGE_BYTES
 from tickwell.internal.v1.journal_pb2 import FinishedDetail
 from tickwell.internal.v1.stored_pb2 import StoredJob
 from tickwell.model import limits, runs
@@ -58,7 +57,7 @@ class Reader:
         """The search's positions are those of this generation's journal."""
         view = self._views.at(conn)
         return self._answer(
-            conn, view, find(conn, view, search.from_origin(view.state.origin)), room=PAGE_BYTES
+            conn, view, find(conn, view, search.from_origin(view.state.origin)), room=limits.PAGE_BYTES
         )
 
     def stats(self, conn: Connection, stored: StoredJob, now: int) -> tuple[JobStats, int]:
