@@ -164,3 +164,23 @@ async def test_a_frozen_earlier_incarnation_does_not_take_its_name_back_at_a_tak
     await sleep(2)
     world.crash_holder()
     assert (await world.outcome(run)).state == "succeeded"
+
+
+@simulated
+async def test_a_holder_that_is_cut_off_from_every_agent_gives_way_before_anything_is_lost(world):
+    await world.start(TWO, TWO)
+    uid = await world.put("job", every="1s")
+    first = world.holder
+    first.way_to_agents.stall(100)
+    await sleep(30.5)
+    assert world.holder is not first
+    assert [record.state for record in world.records_of(uid)] == ["succeeded"] * 30
+
+
+@simulated
+async def test_one_agent_that_cannot_reach_the_holder_does_not_move_the_role(world):
+    await world.start(TWO, TWO)
+    first = world.holder
+    world.agents["s1"].core.stream.up.send = lambda message: None
+    await sleep(12)
+    assert world.holder is first

@@ -30,6 +30,7 @@ class Scheduler(Node):
         self.election = Election(store, name, f"{name}:1", 0, Tls())
         tenure = Tenure(store, self.election, self.desk, "generation", compact=False)
         self.streams = []
+        self.way_to_agents = Node(world, f"between {name} and the agents")
         work = self.election.mirror.run(), self.election.stay_enrolled(), self._serve(tenure)
         self._tasks = [world.spawn(each) for each in work]
 
@@ -52,8 +53,9 @@ class Stream:
         self.open = True
         self._agent = agent
         self._requests = asyncio.Queue()
-        self.up = Pipe((agent, scheduler), self._requests.put_nowait)
-        self._down = Pipe((agent, scheduler), self._arrive)
+        ends = agent, scheduler, scheduler.way_to_agents
+        self.up = Pipe(ends, self._requests.put_nowait)
+        self._down = Pipe(ends, self._arrive)
         self.up.send(pb.AgentMessage(hello=agent.hello))
         scheduler.streams.append(self)
         self._serving = agent.world.spawn(self._serve(scheduler))
@@ -155,6 +157,9 @@ class Agent(Node):
             self._begin(task)
         for report in core.tick(now, time.time() * 1000):
             core.stream.up.send(pb.AgentMessage(report=report))
+        if complaint := core.complaint(now):
+            for stream in self.streams.values():
+                stream.up.send(complaint)
         for task in core.take_stopped():
             if task in self._running and not json.loads(task.params or "{}").get("stuck"):
                 self._running[task][1].cancel()

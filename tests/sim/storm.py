@@ -179,6 +179,10 @@ class Storm:
         agent = self.world.agents[self._name()]
         self.chance.choice([agent.stall, agent.freeze])(self.chance.choice([2, 9, 19]))
 
+    def fault_scheduler_cut_from_agents(self):
+        self.harmed_agents = True
+        self._any_scheduler().way_to_agents.stall(self.chance.choice([2, 9, 19]))
+
     def fault_gate(self):
         self.gated = True
         agent = self.world.agents[self._name()]

@@ -11,6 +11,7 @@ object that stands for one connection. To drive it:
     core.end(task, now, ending)            it has returned; the default ending is a success
     for report in core.tick(now, wall)     send each on core.stream; call after any of the above,
                                            and when core.patience(now) ms have passed
+    core.complaint(now)                    a message to send on every stream, if any
     core.take_stopped()                    running tasks that were told to stop, for `task.stop`
     core.configure(gate, pool_size), core.health, core.shut_down(now), core.abandon(now)
 
@@ -34,6 +35,8 @@ from tickwell.model.times import format_duration
 PERMIT_MS = 10_000
 PING_MS = 500
 WATCH_MS = 50
+UNANSWERED_MS = 3_000
+COMPLAINT_MS = 1_000
 # How long a handler has to notice that it was stopped before it is reported as lingering.
 LINGER_MS = 200
 # Longer than a holder takes to give up on an agent, after which going back could start nothing twice.
@@ -64,7 +67,7 @@ class Core:
         self._synced_anew = False
         self._to_wall = 0.0
         self._next_ping = self._next_watch = -math.inf
-        self._next_start_by = math.inf
+        self._next_start_by = self._next_complaint = math.inf
 
     def receive(self, stream: object, message: pb.SchedulerMessage, now: float) -> None:
         if message.HasField("sync"):
@@ -90,6 +93,7 @@ class Core:
         self.ledger.acknowledge(message.ack)
         if message.pong:
             self.permit = max(self.permit, message.pong + PERMIT_MS)
+            self._next_complaint = now + UNANSWERED_MS
 
     def detach(self, stream: object) -> None:
         if stream == self.stream:
@@ -146,6 +150,13 @@ class Core:
             self.ledger.done.append(task)
         else:
             self._record(task, now, ending)
+
+    def complaint(self, now: float) -> pb.AgentMessage | None:
+        """What to tell every scheduler, if the holder has stopped answering."""
+        if now < self._next_complaint:
+            return None
+        self._next_complaint = now + COMPLAINT_MS
+        return pb.AgentMessage(unanswered_epoch=self.epoch)
 
     def take_stopped(self) -> list[Task]:
         stopped, self._stopped = self._stopped, []
@@ -291,7 +302,8 @@ class Core:
                 newly_long.append(task)
             if task.stop and spec.lingers and not task.lingering and now - task.stopped_at >= LINGER_MS:
                 task.lingering = True
-                ending = self._stop_ending(task)
+                # Its last output comes only when it returns, which no reader should wait for.
+                ending = self._stop_ending(task)._replace(has_output=False)
                 self.ledger.rows.append(
                     Row(task.number, ending, task.started, now, task.detail.collect, True)
                 )

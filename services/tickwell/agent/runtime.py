@@ -238,6 +238,7 @@ class Runtime:
             pool.has_news = False
             reports = core.tick(now, time.time() * 1000)
             stopped, patience = core.take_stopped(), core.patience(now)
+            complaint = core.complaint(now)
         self._tick_at = math.inf
         self._tick_by(now + max(1, patience))
         for report in reports:
@@ -245,6 +246,9 @@ class Runtime:
             core.stream.send(AgentMessage(report=report))
             if report.batch:
                 self._reported_at = now
+        if complaint is not None:
+            for stream in self._schedulers.streams:
+                stream.send(complaint)
         for task in stopped:
             pool.lanes[task.spec.lane].interrupt(task)
         pool.rouse()

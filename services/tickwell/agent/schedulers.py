@@ -68,6 +68,7 @@ class Schedulers:
         self._refused = refused
         self._spawn = spawn
         self.addresses: set[str] = set()
+        self.streams: set[Stream] = set()
         # What a broker and a scheduler last named. Either may be behind the other.
         self._named: dict[bool, set[str]] = {}
 
@@ -106,6 +107,7 @@ class Schedulers:
             call = DispatchServiceStub(channel).Attach(metadata=self._credentials.metadata)
             stream = Stream(address, call)
             stream.send(pb.AgentMessage(hello=self._credentials.hello))
+            self.streams.add(stream)
             try:
                 async for message in call:
                     if message.HasField("peers"):
@@ -121,6 +123,7 @@ class Schedulers:
                 if (reader := asyncio.current_task()) and reader.cancelling():
                     raise
             finally:
+                self.streams.remove(stream)
                 stream.close()
                 self._detach(stream)
         return None

@@ -1,6 +1,7 @@
 """The scheduler's gRPC services: agents' streams, and the broker's calls."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Callable
 from functools import partial
 from typing import Any
@@ -23,6 +24,9 @@ from tickwell.v1 import cluster_pb2
 Context = grpc.aio.ServicerContext[Any, Any]
 
 
+COMPLAINT_SECONDS = 2
+
+
 class Desk:
     """Streams stay open whoever holds the role, so that a takeover needs no new connection."""
 
@@ -32,6 +36,8 @@ class Desk:
         self.problems: Callable[[], list[cluster_pb2.Problem]] = list
         self._links: dict[int, Link] = {}
         self._peers = dispatch_pb2.SchedulerMessage()
+        self._complaints: dict[int, tuple[int, float]] = {}  # by link: the epoch, and when
+        self.complained = asyncio.Event()
 
     def begin(self, term: Term) -> None:
         self.term = term
@@ -48,6 +54,12 @@ class Desk:
             self._peers = dispatch_pb2.SchedulerMessage(peers=dispatch_pb2.Peers(addresses=addresses))
             for link in self._links.values():
                 link.send(self._peers)
+
+    def all_complain(self, epoch: int) -> bool:
+        """Whether every agent here says that the holder of an epoch does not answer it."""
+        since = time.monotonic() - COMPLAINT_SECONDS
+        fresh = sum(about == epoch and at > since for about, at in self._complaints.values())
+        return 0 < fresh == len(self._links)
 
     def hang_up(self) -> None:
         for link in self._links.values():
@@ -81,6 +93,7 @@ class Desk:
             await asyncio.wait((closed, *pumps), return_when=asyncio.FIRST_COMPLETED)
         finally:
             del self._links[id(link)]
+            self._complaints.pop(id(link), None)
             if self.term is not None:
                 self.term.tell(partial(reports.detach, link=link))
             await cancel(pumps)
@@ -89,7 +102,10 @@ class Desk:
 
     async def _read(self, link: Link, requests: AsyncIterator[dispatch_pb2.AgentMessage]) -> None:
         async for message in requests:
-            if (term := self.term) is not None:
+            if message.unanswered_epoch:
+                self._complaints[id(link)] = message.unanswered_epoch, time.monotonic()
+                self.complained.set()
+            elif (term := self.term) is not None:
                 term.mention(partial(reports.take_report, link=link, report=message.report))
                 await term.room()
 

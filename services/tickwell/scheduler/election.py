@@ -9,6 +9,7 @@ import contextlib
 import logging
 import secrets
 import time
+from collections.abc import Callable
 
 from tickwell.internal.v1.stored_pb2 import Handover, Member, Succession
 from tickwell.model.errors import AlreadyExists, Unavailable
@@ -24,6 +25,8 @@ log = logging.getLogger(__name__)
 LEASE_SECONDS = 4
 TURN_SECONDS = 0.3  # the head start of each place in the line
 RETRY_SECONDS = 0.2
+PATIENCE_SECONDS = 3
+RECLAIM_SECONDS = 3
 
 
 class Election:
@@ -80,6 +83,15 @@ class Election:
                         restating.cancel()
                     log.warning("this scheduler's lease was lost; taking a new one")
             await asyncio.sleep(RETRY_SECONDS)
+
+    async def make_room(self) -> None:
+        """A full store refuses every lease and claim, and there may be no holder or broker to free it."""
+        while True:
+            await asyncio.sleep(RECLAIM_SECONDS)
+            with contextlib.suppress(Unavailable):
+                if keys.ROLE not in self.mirror.items and (await self._store.usage()).full:
+                    log.warning("the store is full, so no scheduler can take the role; reclaiming space")
+                    await self._store.reclaim()
 
     async def _take_name(self) -> None:
         key = keys.MEMBERS + self.me.name
@@ -149,6 +161,16 @@ class Election:
                 {keys.ROLE: 0, keys.CLUSTER: cluster_revision},
                 [Put(keys.ROLE, self.me.SerializeToString(), self.me.lease)],
             )
+
+    async def ask_for_role(self, epoch: int, still_needed: Callable[[], bool]) -> None:
+        with contextlib.suppress(Unavailable, StoreFull):
+            # A holder also falls silent while the store is down, so it is given time to recover from that.
+            await self._store.txn({keys.ROLE: epoch})
+            await asyncio.sleep(PATIENCE_SECONDS)
+            if still_needed():
+                log.warning("no agent here hears from the holder; asking for the role")
+                request = Handover(to=self.me.name, epoch=epoch).SerializeToString()
+                await self._store.txn({keys.ROLE: epoch}, [Put(keys.HANDOVER, request)])
 
     async def resign(self, epoch: int) -> None:
         while True:

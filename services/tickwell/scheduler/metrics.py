@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from opentelemetry.metrics import CallbackOptions, Observation
 
 from tickwell.internal.v1 import journal_pb2
-from tickwell.rpc.telemetry import meter
+from tickwell.rpc.telemetry import Gauge, meter
 from tickwell.scheduler.state import State
 
 # The states of the terms that are running in this process.
@@ -19,6 +19,8 @@ _commits = meter.create_histogram(
 )
 _occurrences = meter.create_counter("tickwell.scheduler.runs", description="Runs given their outcome")
 terms = meter.create_counter("tickwell.scheduler.terms", description="Times this scheduler took the role")
+broker_absence = Gauge("tickwell.scheduler.broker_absence", "s", "How long no broker has led")
+journal_fill = Gauge("tickwell.scheduler.journal_fill", "1", "The unarchived journal, as a share of its cap")
 
 
 def committed(entry: journal_pb2.Entry, seconds: float) -> None:

@@ -78,6 +78,7 @@ async def serve(options: SchedulerOptions, store: Store, stop: asyncio.Event) ->
                 election.mirror.run(),
                 election.stay_enrolled(),
                 election.watch_holder(),
+                election.make_room(),
                 tell_health(),
                 tell_peers(),
             )

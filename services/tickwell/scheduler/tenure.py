@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from functools import partial
 
 from tickwell.internal.v1.stored_pb2 import Member
 from tickwell.model.limits import MIB
@@ -54,7 +55,9 @@ class Tenure:
         cluster = await standby.read(keys.CLUSTER)
         self._since = time.monotonic()
         while True:
-            epoch, head = await first(self._stand_by(cluster.revision if cluster else 0), standby.follow())
+            epoch, head = await first(
+                self._stand_by(cluster.revision if cluster else 0), standby.follow(), self._heed_agents()
+            )
             try:
                 await self._hold(Journal(self._store, epoch, head), epoch, stop)
             except Deposed:
@@ -74,6 +77,16 @@ class Tenure:
         epoch = await self._election.win(cluster_revision, self._standby.catalog.drained)
         # Nothing opens until the definitions and the journal have reached the claim.
         return epoch, await self._standby.catch_up()
+
+    async def _heed_agents(self) -> None:
+        """A holder that reaches the store but no agent would keep its lease, and run nothing."""
+        desk, election = self._desk, self._election
+        while True:
+            await desk.complained.wait()
+            desk.complained.clear()
+            needed = partial(desk.all_complain, epoch := election.holder()[1])
+            if needed() and election.me.ready and election.me.name not in self._standby.catalog.drained:
+                await election.ask_for_role(epoch, needed)
 
     async def _hold(self, journal: Journal, epoch: int, stop: asyncio.Event) -> None:
         standby, election, desk = self._standby, self._election, self._desk

@@ -11,7 +11,8 @@ import time
 from collections import deque
 
 from tickwell.model import limits
-from tickwell.model.errors import Unavailable
+from tickwell.model.errors import FailedPrecondition, Unavailable
+from tickwell.scheduler import metrics
 from tickwell.scheduler.journal import Journal
 from tickwell.store import keys
 from tickwell.store.base import Compacted, Delete, Store
@@ -21,10 +22,12 @@ log = logging.getLogger(__name__)
 EVERY_SECONDS = 2
 KEY_BYTES = 150  # what the store spends on a key besides its value
 SLICE = 5000  # keys deleted at once
-# Readers that list at one revision, such as a backup, have this long before it may be compacted away.
+# A listing at one revision has this long before it may be compacted away, and must start again.
 COMPACT_LAG_SECONDS = 20
 COMPACT_EVERY_SECONDS = 30
 COMPACT_AFTER_REVISIONS = 1000
+ABSENCE_SECONDS = 60  # of every broker, before the log says so
+REPEAT_SECONDS = 60  # between two warnings of a kind
 
 
 def first_to_keep(floor: int, archived: int, marks: deque[tuple[int, int]], cap: int) -> int:
@@ -44,6 +47,8 @@ class Trimmer:
         self._revisions: deque[tuple[float, int]] = deque()
         self._compacted = 0
         self._compacted_at = time.monotonic()
+        self._led_at = time.monotonic()
+        self._warned_at: dict[str, float] = {}
         self.cap = limits.JOURNAL_BYTES
         self.unarchived = 0  # bytes
 
@@ -60,8 +65,30 @@ class Trimmer:
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(5 * EVERY_SECONDS):
                         await self._truncate()
+                await self._miss_brokers()
                 if self._compact:
                     await self._compact_store(pressed=usage.in_use > usage.quota // 2)
+
+    async def _miss_brokers(self) -> None:
+        """With no broker there is no status and no alert, so only the holder can raise the alarm."""
+        if (await self._store.range(keys.LEADING_BROKER)).items:
+            self._led_at = time.monotonic()
+        absence, fill = time.monotonic() - self._led_at, self.unarchived / self.cap
+        metrics.broker_absence.set(round(absence))
+        metrics.journal_fill.set(fill)
+        if absence > ABSENCE_SECONDS:
+            self._warn(
+                "no broker has run for %d s: jobs fire, but no flow is judged and no alert is sent; "
+                "start one before the journal, now %d%% full, drops runs that history lacks",
+                absence,
+                min(100, fill * 100),
+            )
+
+    def _warn(self, message: str, *values: object) -> None:
+        now = time.monotonic()
+        if now - self._warned_at.get(message, -REPEAT_SECONDS) >= REPEAT_SECONDS:
+            self._warned_at[message] = now
+            log.warning(message, *values)
 
     def _mark(self) -> tuple[int, int]:
         position = self._journal.head.position + 1
@@ -90,7 +117,7 @@ class Trimmer:
         )
         keep = first_to_keep(self._journal.head.floor, archived, marks, self.cap)
         if keep > max(self._oldest, archived + 1):
-            log.warning(
+            self._warn(
                 "the journal is over its cap: history will lack entries %d to %d", archived + 1, keep - 1
             )
         while self._oldest < keep:
@@ -109,5 +136,8 @@ class Trimmer:
         gap = COMPACT_EVERY_SECONDS / (3 if pressed else 1)
         worthwhile = revision - self._compacted >= (1 if pressed else COMPACT_AFTER_REVISIONS)
         if worthwhile and now - seen_at >= COMPACT_LAG_SECONDS and now - self._compacted_at >= gap:
-            await self._store.compact(revision)
+            try:
+                await self._store.compact(revision)
+            except FailedPrecondition as error:  # no reason to give up the role
+                self._warn("cannot compact the store, so have etcd do it and pass --no-compact: %s", error)
             self._compacted, self._compacted_at = revision, now

@@ -104,6 +104,11 @@ class AgentMessage(_message.Message):
 
     HELLO_FIELD_NUMBER: _builtins.int
     REPORT_FIELD_NUMBER: _builtins.int
+    UNANSWERED_EPOCH_FIELD_NUMBER: _builtins.int
+    unanswered_epoch: _builtins.int
+    """Sent to every scheduler, each second, while the holder of this epoch has answered no ping for
+    3 s. A spare that hears this from all its agents asks for the role: the holder is cut off from them.
+    """
     @_builtins.property
     def hello(self) -> Global___Hello: ...
     @_builtins.property
@@ -113,10 +118,11 @@ class AgentMessage(_message.Message):
         *,
         hello: Global___Hello | None = ...,
         report: Global___Report | None = ...,
+        unanswered_epoch: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["hello", b"hello", "report", b"report"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["hello", b"hello", "report", b"report"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hello", b"hello", "report", b"report", "unanswered_epoch", b"unanswered_epoch"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
