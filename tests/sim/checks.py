@@ -46,14 +46,15 @@ def instants(stored, after, until):
 def check_occurrences(history, records):
     """Guarantees 1 and 4: each occurrence has one outcome, and a definition has none past its end."""
     required, allowed, ladders = set(), set(), []
-    for version, successor in pairwise(history):
+    for place, (version, successor) in enumerate(pairwise(history), 1):
         if version.deleted or version.stored.job.paused:
             continue
         ladder = instants(version.stored, version.sent - 1, successor.returned)
         allowed.update(ladder)
         ladders.append(instants(version.stored, 0, history[-1].returned))
         if not history[-1].deleted:  # a deleted job is owed nothing
-            required.update(at for at in ladder if version.returned < at <= successor.sent)
+            until = min(later.sent for later in history[place:])  # the clock may have been set back
+            required.update(at for at in ladder if version.returned < at <= until)
     covered = Counter()
     for record in records:
         at = record.run.at
