@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import Authority, Cluster, Etcd, Postgres, process
+from harness import Authority, Cluster, Etcd, Postgres, process, serve_webhook
 from tickwell.store.open import StoreOptions, open_store
 
 LOG_TAIL = 6000
@@ -43,6 +43,12 @@ def cluster(tmp_path, etcd):
     """A fresh prefix, with nothing started yet."""
     with Cluster(tmp_path / "cluster", etcd) as made:
         yield made
+
+
+@pytest.fixture
+def webhook():
+    with serve_webhook() as hook:
+        yield hook
 
 
 @pytest.fixture

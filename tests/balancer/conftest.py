@@ -1,7 +1,3 @@
-import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-
 import pytest
 
 from balancer.rig import Rig
@@ -24,21 +20,7 @@ def rig(shared_rig):
 
 
 @pytest.fixture
-def webhook(rig):
+def webhook(rig, webhook):
     """What the channel `oncall` has been sent."""
-    received = []
-
-    class Receiver(BaseHTTPRequestHandler):
-        def do_POST(self):
-            received.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response(204)
-            self.end_headers()
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Receiver) as server:
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        rig.client.channels.put("oncall", f"http://127.0.0.1:{server.server_port}/")
-        yield received
-        server.shutdown()
+    rig.client.channels.put("oncall", f"{webhook.url}/")
+    return webhook.taken

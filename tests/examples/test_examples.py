@@ -3,10 +3,9 @@
 import json
 import sqlite3
 import subprocess
-import threading
 from contextlib import closing
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -20,23 +19,6 @@ DEBIANS_GO_LIBRARIES = Path("/usr/share/gocode")
 @pytest.fixture(scope="module")
 def client(server):
     return server.client()
-
-
-@pytest.fixture
-def webhook():
-    """Its port, and the kinds of alert that it has been sent."""
-    kinds = []
-
-    class Receiver(BaseHTTPRequestHandler):
-        def do_POST(self):
-            kinds.append(json.loads(self.rfile.read(int(self.headers["Content-Length"])))["kind"])
-            self.send_response(204)
-            self.end_headers()
-
-    with HTTPServer(("127.0.0.1", 0), Receiver) as receiver:
-        threading.Thread(target=receiver.serve_forever, args=[0.05]).start()
-        yield receiver.server_port, kinds
-        receiver.shutdown()
 
 
 def folders_of(*programs):
@@ -72,10 +54,12 @@ def test_a_platform_creates_jobs_for_its_teams(shell, client):
 
 
 def test_the_sync_follows_its_source_and_alerts_while_it_cannot(server, shell, client, webhook):
-    port, kinds = webhook
     manifest, source = server.folder / "sqlite_sync.yaml", server.folder / "source.db"
-    manifest.write_text(manifest.read_text().replace(":9000/", f":{port}/"))
+    manifest.write_text(manifest.read_text().replace(":9000/", f":{urlsplit(webhook.url).port}/"))
     shell(README, "A continuous sync")
+
+    def kinds():
+        return [alert["kind"] for alert in webhook.taken]
 
     def rows(name):
         with closing(sqlite3.connect(server.folder / name, timeout=30)) as db:
@@ -90,12 +74,12 @@ def test_the_sync_follows_its_source_and_alerts_while_it_cannot(server, shell, c
     assert {level.name: level.succeeded for level in first.levels}["copy_page"] == 4
 
     away = source.rename(source.with_suffix(".away"))
-    eventually(lambda: kinds == ["failure"])
+    eventually(lambda: kinds() == ["failure"])
     with closing(sqlite3.connect(away)) as db, db:
         db.execute("UPDATE orders SET total = -1, version = 2001 WHERE id = 7")
     away.rename(source)
     eventually(in_step)
-    eventually(lambda: kinds == ["failure", "recovery"])
+    eventually(lambda: kinds() == ["failure", "recovery"])
     client.jobs.delete("shop/sync-orders")
 
 

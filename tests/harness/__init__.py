@@ -6,6 +6,7 @@ from harness.etcd import Etcd
 from harness.polling import async_eventually, eventually
 from harness.postgres import Postgres
 from harness.process import Process, free_port, program
+from harness.webhook import serve_webhook
 
 __all__ = [
     "Authority",
@@ -18,4 +19,5 @@ __all__ = [
     "eventually",
     "free_port",
     "program",
+    "serve_webhook",
 ]

@@ -1,9 +1,6 @@
 import email
 import email.policy
-import json
-import threading
 import uuid
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 import psycopg
@@ -42,34 +39,6 @@ def schema_url(postgres):
 @pytest.fixture(params=["sqlite", "schema"], ids=["sqlite", "postgresql"])
 def address(request):
     return request.getfixturevalue(f"{request.param}_url")
-
-
-@pytest.fixture
-def webhook():
-    """Answers `status`, and keeps what it took in `taken`. The path /silent is never answered."""
-    hook, closing = SimpleNamespace(status=200, taken=[], paths=[]), threading.Event()
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body, status = json.loads(self.rfile.read(int(self.headers["Content-Length"]))), hook.status
-            hook.paths.append(self.path)
-            if self.path == "/silent":
-                closing.wait()
-                return
-            if status == 200:
-                hook.taken.append(body)
-            self.send_response(status)
-            self.end_headers()
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        hook.url = f"http://127.0.0.1:{server.server_port}"
-        yield hook
-        closing.set()
-        server.shutdown()
 
 
 @pytest.fixture
