@@ -126,7 +126,6 @@ class Agent(Node):
         self.streams = {}
         self._running = {}
         self._timer = None
-        self._dial_at = 0.0
         self.poke()
 
     def freeze(self, seconds):

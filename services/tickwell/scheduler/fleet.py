@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from tickwell.scheduler.runs import Piece, Task
 
 OPEN = flow_pb2.NEW_JOBS_UNSPECIFIED
-QUEUE = flow_pb2.NEW_JOBS_QUEUE
 REDIRECT = flow_pb2.NEW_JOBS_REDIRECT
 SKIP = flow_pb2.NEW_JOBS_SKIP
 
