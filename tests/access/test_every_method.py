@@ -21,7 +21,7 @@ from tickwell.v1.token_pb2_grpc import TokenServiceStub
 
 # Written out again on purpose: a slip in rpc/permissions.py must disagree with something.
 READS = """GetCaller GetStatus GetJob ListJobs GetJobStats ListRuns GetRun WatchRun ReadLogs GetApp ListApps
-    ListAlerts ListChannels ListCalendars GetFlow ListFlows ListServers GetServer"""
+    ListAlerts ListChannels ListCalendars GetFlow ListFlows ListServers GetServer GetRecentStates"""
 OPERATIONS = """CreateJob PutJob UpdateJob DeleteJob BatchPutJobs BatchDeleteJobs PauseJob ResumeJob
     TriggerJob BackfillJob CancelRun RetryRun UpdateApp Apply"""
 WORK = "GetCaller Attach Join PutOutputs Vouch"

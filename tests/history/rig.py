@@ -121,6 +121,10 @@ class Rig:
         await self.broker.catalog.fresh()
         return await self.history.stats(self.broker.catalog.job(key))
 
+    async def recent_states(self, *keys):
+        await self.broker.catalog.fresh()
+        return await self.history.recent_states([self.broker.catalog.job(key) for key in keys])
+
     async def get(self, run, caller=ADMIN):
         current_caller.set(caller)
         return await self.runs.GetRun(GetRunRequest(id=str(run)), None)

@@ -28,7 +28,7 @@ CONTROL = Rule(by_secret=True)
 
 _TABLE = {
     "tickwell.v1.JobService": {
-        READ: "GetJob ListJobs GetJobStats",
+        READ: "GetJob ListJobs GetJobStats GetRecentStates",
         OPERATE: "CreateJob PutJob UpdateJob DeleteJob BatchPutJobs BatchDeleteJobs "
         "PauseJob ResumeJob TriggerJob BackfillJob",
     },

@@ -137,6 +137,7 @@ class Jobs(_Twin):
     run = _blocking(AsyncJobs.run)
     backfill = _blocking(AsyncJobs.backfill)
     stats = _blocking(AsyncJobs.stats)
+    recent_states = _blocking(AsyncJobs.recent_states)
     timezone = _blocking(AsyncJobs.timezone)
 
 

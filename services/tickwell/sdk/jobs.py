@@ -18,7 +18,7 @@ from tickwell.sdk.record import TimeLike
 from tickwell.sdk.runs import AsyncRunHandle
 from tickwell.v1 import app_pb2, job_pb2
 from tickwell.v1 import job_service_pb2 as api
-from tickwell.v1.records import Job, JobFields, JobStats, PutResult, Run
+from tickwell.v1.records import Job, JobFields, JobStats, PutResult, RecentStates, Run, RunState
 
 _BATCH_BYTES = 2 * limits.MIB  # half of what gRPC takes in one message
 
@@ -140,6 +140,11 @@ class AsyncJobs:
     async def stats(self, job: str) -> JobStats:
         """Counts for today, yesterday and in total, and the last 10 finished runs."""
         return JobStats(await self._link.call(from_plain(api.GetJobStatsRequest, {"job": job})))
+
+    async def recent_states(self, jobs: Iterable[str]) -> dict[str, builtins.list[RunState]]:
+        """How the last 10 runs of up to 5,000 jobs ended: by APP/NAME, newest first."""
+        response = await self._link.call(from_plain(api.GetRecentStatesRequest, {"jobs": several(jobs)}))
+        return {each.job: RecentStates(each).states for each in response.jobs}
 
     async def timezone(self, job: str) -> str:
         """The zone that the job's times are read in: its own, else its app's, else UTC."""

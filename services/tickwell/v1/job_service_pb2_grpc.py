@@ -105,6 +105,11 @@ class JobServiceStub:
                 request_serializer=tickwell_dot_v1_dot_job__service__pb2.GetJobStatsRequest.SerializeToString,
                 response_deserializer=tickwell_dot_v1_dot_job__service__pb2.JobStats.FromString,
                 _registered_method=True)
+        self.GetRecentStates = channel.unary_unary(
+                '/tickwell.v1.JobService/GetRecentStates',
+                request_serializer=tickwell_dot_v1_dot_job__service__pb2.GetRecentStatesRequest.SerializeToString,
+                response_deserializer=tickwell_dot_v1_dot_job__service__pb2.GetRecentStatesResponse.FromString,
+                _registered_method=True)
 
 
 class JobServiceServicer:
@@ -201,6 +206,13 @@ class JobServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetRecentStates(self, request, context):
+        """How each of many jobs' last 10 runs ended, for far less than a GetJobStats each.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_JobServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -268,6 +280,11 @@ def add_JobServiceServicer_to_server(servicer, server):
                     servicer.GetJobStats,
                     request_deserializer=tickwell_dot_v1_dot_job__service__pb2.GetJobStatsRequest.FromString,
                     response_serializer=tickwell_dot_v1_dot_job__service__pb2.JobStats.SerializeToString,
+            ),
+            'GetRecentStates': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetRecentStates,
+                    request_deserializer=tickwell_dot_v1_dot_job__service__pb2.GetRecentStatesRequest.FromString,
+                    response_serializer=tickwell_dot_v1_dot_job__service__pb2.GetRecentStatesResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -624,6 +641,33 @@ class JobService:
             '/tickwell.v1.JobService/GetJobStats',
             tickwell_dot_v1_dot_job__service__pb2.GetJobStatsRequest.SerializeToString,
             tickwell_dot_v1_dot_job__service__pb2.JobStats.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetRecentStates(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/tickwell.v1.JobService/GetRecentStates',
+            tickwell_dot_v1_dot_job__service__pb2.GetRecentStatesRequest.SerializeToString,
+            tickwell_dot_v1_dot_job__service__pb2.GetRecentStatesResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -62,6 +62,8 @@ class JobServiceStub:
     BackfillJob: _grpc.UnaryUnaryMultiCallable[_job_service_pb2.BackfillJobRequest, _job_service_pb2.BackfillJobResponse]
     """Opens a run for each occurrence in a past span. They run in order, each waiting for its slot."""
     GetJobStats: _grpc.UnaryUnaryMultiCallable[_job_service_pb2.GetJobStatsRequest, _job_service_pb2.JobStats]
+    GetRecentStates: _grpc.UnaryUnaryMultiCallable[_job_service_pb2.GetRecentStatesRequest, _job_service_pb2.GetRecentStatesResponse]
+    """How each of many jobs' last 10 runs ended, for far less than a GetJobStats each."""
 
 @_typing.type_check_only
 class JobServiceAsyncStub(JobServiceStub):
@@ -94,6 +96,8 @@ class JobServiceAsyncStub(JobServiceStub):
     BackfillJob: _aio.UnaryUnaryMultiCallable[_job_service_pb2.BackfillJobRequest, _job_service_pb2.BackfillJobResponse]  # type: ignore[assignment]
     """Opens a run for each occurrence in a past span. They run in order, each waiting for its slot."""
     GetJobStats: _aio.UnaryUnaryMultiCallable[_job_service_pb2.GetJobStatsRequest, _job_service_pb2.JobStats]  # type: ignore[assignment]
+    GetRecentStates: _aio.UnaryUnaryMultiCallable[_job_service_pb2.GetRecentStatesRequest, _job_service_pb2.GetRecentStatesResponse]  # type: ignore[assignment]
+    """How each of many jobs' last 10 runs ended, for far less than a GetJobStats each."""
 
 class JobServiceServicer(metaclass=_abc_1.ABCMeta):
     """Jobs. A `job` string is APP/NAME, or NAME for the app "default".
@@ -201,5 +205,13 @@ class JobServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _job_service_pb2.GetJobStatsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_job_service_pb2.JobStats, _abc.Awaitable[_job_service_pb2.JobStats]]: ...
+
+    @_abc_1.abstractmethod
+    def GetRecentStates(
+        self,
+        request: _job_service_pb2.GetRecentStatesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_job_service_pb2.GetRecentStatesResponse, _abc.Awaitable[_job_service_pb2.GetRecentStatesResponse]]:
+        """How each of many jobs' last 10 runs ended, for far less than a GetJobStats each."""
 
 def add_JobServiceServicer_to_server(servicer: JobServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

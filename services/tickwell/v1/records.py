@@ -456,6 +456,14 @@ class JobStats(Record, message="JobStats"):
     """Failures since the last success."""
 
 
+class RecentStates(Record, message="RecentStates"):
+    """How a job's last 10 runs ended."""
+    job: str
+    """APP/NAME."""
+    states: list[RunState]
+    """Newest first."""
+
+
 class Counts(Record, message="Counts"):
     """Runs count once they have ended, after their retries."""
     triggers: int

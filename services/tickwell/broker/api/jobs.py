@@ -125,6 +125,18 @@ class JobServicer(JobServiceServicer):
     async def GetJobStats(self, request: pb.GetJobStatsRequest, context: Any) -> pb.JobStats:
         return await self._broker.history.stats(await self._read(request.job))
 
+    async def GetRecentStates(
+        self, request: pb.GetRecentStatesRequest, context: Any
+    ) -> pb.GetRecentStatesResponse:
+        _check_batch(request.jobs)
+        named = [_key(name, caller()) for name in request.jobs]
+        await self._catalog.fresh()
+        found = {key: stored for key in named if (stored := self._catalog.job(key)) is not None}
+        states = await self._broker.history.recent_states(list(found.values()))
+        return pb.GetRecentStatesResponse(
+            jobs=[pb.RecentStates(job=key, states=states[stored.uid]) for key, stored in found.items()]
+        )
+
     async def _set_paused(self, name: str, paused: bool) -> Job:
         who = caller()
         key = _key(name, who)

@@ -26,10 +26,11 @@ from tickwell.model.names import check_name
 from tickwell.model.runs import RunId
 from tickwell.model.times import now_ms
 from tickwell.rpc.access import Caller
+from tickwell.rpc.tasks import first
 from tickwell.v1.cluster_pb2 import Status
 from tickwell.v1.flow_pb2 import Activation
 from tickwell.v1.job_service_pb2 import JobStats
-from tickwell.v1.run_pb2 import Run
+from tickwell.v1.run_pb2 import Run, RunState
 from tickwell.v1.run_service_pb2 import LogChunk
 from tickwell.v1.token_pb2 import ListAuditEventsRequest, ListAuditEventsResponse
 
@@ -41,6 +42,7 @@ T = TypeVar("T")
 _ARCHIVE_SECONDS = 10.0  # longer than it takes another broker to lead
 _OUTPUT_SECONDS = 2.0  # how long to wait for an output that is on its way
 _LIST_OUTPUT_SECONDS = 0.03
+_AUDIT_SECONDS = 1.0
 _OUTPUT_LATE_MS = 30_000  # after this long it is no longer taken to be on its way
 
 
@@ -67,15 +69,11 @@ class History:
         await self.database.open(cluster.generation, restoring=cluster.restoring)
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            for part in (self.progress, self._audit, self._health):
-                tasks.create_task(part.run())
-            await self._broker.leadership.while_leading(self._archiver.run)
+        archiving = self._broker.leadership.while_leading(self._archiver.run)
+        await first(archiving, self.progress.run(), self._audit.run(), self._health.run())
 
     async def close(self) -> None:
-        with suppress(HistoryDown, TimeoutError):
-            async with asyncio.timeout(2):
-                await self._audit.flush()
+        await self.store_audit()
         await self.database.close()
 
     # Runs
@@ -92,6 +90,10 @@ class History:
             _LIST_OUTPUT_SECONDS,
         )
         return stats
+
+    async def recent_states(self, jobs: Sequence[StoredJob]) -> dict[int, list[RunState.ValueType]]:
+        """By uid, newest first."""
+        return await self.database.read(self._reader.recent_states, jobs)
 
     async def find(self, run: RunId) -> Finished | None:
         """A run that is archived already, with its result."""
@@ -195,6 +197,12 @@ class History:
 
     def audit(self, caller: Caller, action: str, target: str) -> None:
         self._audit.add(caller.name, action, target)
+
+    async def store_audit(self) -> None:
+        """Returns once the events so far are stored, or soon if history is down: they then wait for it."""
+        with suppress(HistoryDown, TimeoutError):
+            async with asyncio.timeout(_AUDIT_SECONDS):
+                await self._audit.flush()
 
     async def list_audit(self, request: ListAuditEventsRequest) -> ListAuditEventsResponse:
         return await self._audit.page(request.page_size, request.page_token)

@@ -73,6 +73,15 @@ class Reader:
         )
         return stats, answer.awaited
 
+    def recent_states(
+        self, conn: Connection, jobs: Sequence[StoredJob]
+    ) -> dict[int, list[RunState.ValueType]]:
+        rows = records.last_results(conn, self._views.at(conn), {job.uid: job.job.app for job in jobs})
+        states: dict[int, list[RunState.ValueType]] = {job.uid: [] for job in jobs}
+        for uid, state in rows.table[[r.UID, r.STATE], ::-1].T.tolist():
+            states[uid].append(state)
+        return states
+
     def logs(
         self, conn: Connection, run: RunId, after: Place, since: int
     ) -> Sequence[tuple[Place, LogChunk]]:

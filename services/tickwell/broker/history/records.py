@@ -10,7 +10,7 @@ from tickwell.broker.history import ledger as cell
 from tickwell.broker.history import rows as r
 from tickwell.broker.history import schema, segments
 from tickwell.broker.history.ledger import PAGE_BITS, Ledger
-from tickwell.broker.history.packing import Ints
+from tickwell.broker.history.packing import Ints, Mask
 from tickwell.broker.history.rows import NO_ROWS, Rows
 from tickwell.broker.history.search import Search, find, newest, read_blocks
 from tickwell.broker.history.view import View
@@ -57,6 +57,43 @@ def load_job(conn: Connection, view: View, uid: int, app: str, zone: str) -> tup
     if recent.size < wanted:
         recent = r.join([recent, remnants_of(conn, uid)])
     return ledger, newest(recent, Search(limits.RECENT_RESULTS, by_ending=True))
+
+
+def last_results(conn: Connection, view: View, apps: dict[int, str]) -> Rows:
+    """Of many jobs, given as uid and app, with each block read once. By uid, and then oldest first."""
+    uids = np.array(sorted(apps), np.int64)
+    labels = np.array([view.label_ids.get(apps[uid], 0) for uid in uids.tolist()], np.int64)
+    ledger, after = Ledger(lambda _: "UTC"), view.state.ledger_position
+    pages = set((uids >> PAGE_BITS).tolist())
+    for page in conn.execute(select(schema.ledger).where(schema.ledger.c.page.in_(pages))):
+        ledger.load(*page)
+
+    def among(pieces: Iterable[Rows], wanted: Ints) -> list[Rows]:
+        return [rows.where(np.isin(rows.table[r.UID], wanted)) for rows in pieces]
+
+    def read(numbers: Ints, short: Mask) -> list[Rows]:
+        # A run of a job that was unknown at the time has app 0, so its key is its uid.
+        keys = np.sort([*uids[short], *(labels << segments.UID_BITS | uids)[short]])
+        blocks = view.blocks[:, np.isin(view.blocks[segments.SEGMENT], numbers)]
+        first = np.searchsorted(keys, blocks[segments.FIRST_KEY])
+        holding = first < np.searchsorted(keys, blocks[segments.LAST_KEY], side="right")
+        return among(read_blocks(conn, blocks[:, holding]), uids[short])
+
+    # The ledger, brought up to date, says how many results there are to look for.
+    uncounted = np.unique(view.blocks[segments.SEGMENT, view.blocks[segments.MAX_POSITION] > after])
+    found = r.join([*among([view.tail], uids), *read(uncounted, uids > 0)])
+    ledger.count(found.where(found.table[r.POSITION] > after))
+    wanted = np.minimum(ledger.read(uids, cell.RECORDS), limits.RECENT_RESULTS)
+    older, step = np.setdiff1d(view.blocks[segments.SEGMENT], uncounted)[::-1], 1
+    while True:
+        found = _last_of_each(found)
+        short = np.bincount(np.searchsorted(uids, found.table[r.UID]), minlength=len(uids)) < wanted
+        if not short.any():
+            return found
+        if not len(older):
+            return _last_of_each(r.join([found, *among(_remnants(conn, pages).values(), uids[short])]))
+        found = r.join([found, *read(older[:step], short)])
+        older, step = older[step:], min(step * 2, 64)
 
 
 def remnants_of(conn: Connection, uid: int) -> Rows:

@@ -9,7 +9,7 @@ from aiohttp import web
 from tickwell.console.pages.runs import STATE_CHOICES, states_asked
 from tickwell.console.visit import SUGGESTIONS, Routes, Visit
 from tickwell.model.errors import InvalidArgument, NotFound, Unavailable
-from tickwell.v1.records import App, Job, Run
+from tickwell.v1.records import App, Job, RunState
 
 routes = Routes()
 
@@ -34,20 +34,18 @@ async def list_jobs(visit: Visit) -> web.Response:
         search=visit.query("search"),
     )
     page = await visit.page_for_app(listing)
-    # A call for each row is too slow for the page itself, so the script asks again for these, less often.
+    # The page must not wait for a history that is slow or down, so the script asks again for these.
     recent = await _recent(visit, page.items) if visit.request.headers.get("Tickwell-Poll") == "all" else {}
     return visit.show("jobs.html", page=page, apps=apps, sub_apps=sub_apps, recent=recent)
 
 
-async def _recent(visit: Visit, jobs: list[Job]) -> dict[str, list[Run]]:
-    recent: dict[str, list[Run]] = {f"{job.app}/{job.name}": [] for job in jobs}
+async def _recent(visit: Visit, jobs: list[Job]) -> dict[str, list[RunState]]:
+    keys = [f"{job.app}/{job.name}" for job in jobs]
     # The list is of use without them, and the overview says what is wrong with history.
     with suppress(Unavailable, TimeoutError):
         async with asyncio.timeout(_RECENT_SECONDS):
-            for key in recent:
-                with suppress(NotFound):
-                    recent[key] = (await visit.client.jobs.stats(key)).recent
-    return recent
+            return await visit.client.jobs.recent_states(keys)
+    return {key: [] for key in keys}
 
 
 async def _sub_apps(visit: Visit, apps: list[App]) -> list[tuple[str, str]]:
