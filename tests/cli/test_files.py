@@ -2,19 +2,32 @@ from pathlib import Path
 
 import pytest
 
-MANIFEST = """
-apps:
-  - {name: APP, timezone: Europe/Berlin, max_running: 5}
-channels:
-  - {name: APP, url: "http://127.0.0.1:9/hook"}
-calendars:
-  - {name: APP, weekdays: [mon, fri], exclude: [2027-12-24]}
-jobs:
-  - {app: APP, name: lamp, cron: "30 18 * * *", handler: echo, params: {state: on, id: "007"}, calendar: APP}
-  - {app: APP, name: once, at: 2090-01-01T01:00, shell: "echo 'ü'\\necho b", alerts: {notify: [APP]}}
-flows:
-  - {name: APP, when: cpu > 1000, for: 10s, then: {new_jobs: queue}}
-"""
+from tickwell.manifest.read import read_manifest
+from tickwell.v1.options_pb2 import output_only
+
+EVERY_FIELD = Path(__file__).with_name("every_field.yaml")
+
+
+def fields_in(message):
+    """The full name of each field that is set, at any depth."""
+    for field, value in message.ListFields():
+        yield field.full_name
+        if is_ours(field.message_type):
+            for each in value if field.is_repeated else [value]:
+                yield from fields_in(each)
+
+
+def fields_of(kind):
+    """The full name of each field that a manifest can state, at any depth."""
+    for field in kind.fields:
+        if field.name != "etag" and not field.GetOptions().Extensions[output_only]:
+            yield field.full_name
+            if is_ours(field.message_type):
+                yield from fields_of(field.message_type)
+
+
+def is_ours(kind):
+    return kind and kind.file.package == "tickwell.v1" and not kind.GetOptions().map_entry
 
 
 def counts(result):
@@ -22,23 +35,25 @@ def counts(result):
 
 
 def test_export_then_apply_changes_nothing(tickwell, app):
-    manifest = MANIFEST.replace("APP", app).encode()
+    manifest = EVERY_FIELD.read_text().replace("APP", app).encode()
+    stated = read_manifest(manifest).whole()
+    assert set(fields_in(stated)) == set(fields_of(stated.DESCRIPTOR))
     assert f"+ job {app}/lamp" in tickwell("apply", "-f", "-", "--dry-run", input=manifest)
     tickwell.refuses(3, "app", "get", app)
-    assert counts(tickwell.json("apply", "-f", "-", "--set", app, input=manifest)) == (6, 0, 0, 0)
+    assert counts(tickwell.json("apply", "-f", "-", "--set", app, input=manifest)) == (8, 0, 0, 0)
     assert tickwell.json("job", "get", f"{app}/once")["at"] == "2090-01-01T00:00:00Z"
 
     for arguments in ([], ["-o", "json"], ["--app", app]):
         exported = tickwell("export", *arguments).encode()
         result = tickwell.json("apply", "-f", "-", input=exported)
         assert counts(result)[:3] == (0, 0, 0), result
-    assert result["unchanged"] == 5
+    assert result["unchanged"] == 7
+    assert set(fields_in(read_manifest(tickwell("export").encode()).whole())) == set(fields_in(stated))
 
     assert "cpu > 1000" in tickwell("flow", "get", app)
-    tickwell("app", "delete", app, "--force")
-    for noun in ("flow", "channel", "calendar"):
+    for noun in ("flow", "app", "channel", "calendar"):
         assert app in tickwell(noun, "list")
-        tickwell(noun, "delete", app)
+        tickwell(noun, "delete", app, *["--force"] * (noun == "app"))
 
 
 @pytest.mark.parametrize("fault", ["cron: 61 * * * *", "calendar: nowhere"])
