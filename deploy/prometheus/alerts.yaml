@@ -1,5 +1,6 @@
 # Scrape every broker, and every scheduler and agent that has --metrics, under jobs whose names start with
 # "tickwell". Alerts about single jobs are Tickwell's own: see `alerts` in a job.
+# Beyond loopback, a broker's /metrics takes a token: docs/operations.md has the scrape configuration.
 groups:
   - name: tickwell
     rules:
@@ -10,6 +11,19 @@ groups:
         annotations:
           summary: No scheduler holds the role, so no job fires.
           description: Check that a scheduler runs and reaches etcd. `tickwell status` says more.
+
+      - alert: TickwellNoBroker
+        expr: max(tickwell_scheduler_broker_absence_seconds) > 60
+        labels: {severity: critical}
+        annotations:
+          summary: No broker runs. Jobs fire, but no flow is judged and no alert about a job is sent.
+
+      - alert: TickwellJournalFilling
+        expr: max(tickwell_scheduler_journal_fill_ratio) > 0.5
+        labels: {severity: critical}
+        annotations:
+          summary: The journal is over half full of runs that history lacks. Once it is full, the oldest go.
+          description: See that a broker runs and can write its history.
 
       - alert: TickwellNoAgent
         expr: sum(tickwell_broker_agents) == 0

@@ -13,7 +13,8 @@ import pytest
 from opentelemetry.proto.collector.metrics.v1 import metrics_service_pb2, metrics_service_pb2_grpc
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_service_pb2_grpc
 
-from harness import Process
+from harness import Cluster, Process, eventually
+from tickwell.rpc import telemetry
 
 SERVICE = """
 import logging, sys
@@ -67,7 +68,9 @@ def test_the_listener_serves_metrics_and_health_and_a_text_record_is_one_line(se
         assert "test: two\\nlines job=a/b\n" in process.log()
 
 
-def test_metrics_and_spans_reach_a_collector_named_by_the_standard_variables(service):
+@pytest.fixture
+def collector():
+    """Its address, and the requests that it has been sent."""
     received = []
 
     class Collector:
@@ -75,7 +78,7 @@ def test_metrics_and_spans_reach_a_collector_named_by_the_standard_variables(ser
             self.response = response
 
         def Export(self, request, context):
-            received.append(str(request))
+            received.append(request)
             return self.response
 
     server = grpc.server(ThreadPoolExecutor(2))
@@ -87,9 +90,46 @@ def test_metrics_and_spans_reach_a_collector_named_by_the_standard_variables(ser
     )
     endpoint = f"http://127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
     server.start()
+    yield endpoint, received
+    server.stop(0)
+
+
+def test_metrics_and_spans_reach_a_collector_named_by_the_standard_variables(service, collector):
+    endpoint, received = collector
     with service(OTEL_EXPORTER_OTLP_ENDPOINT=endpoint, OTEL_TRACES_SAMPLER="always_on") as process:
         process.wait_for("ready")
         assert process.stop() == 0
-    server.stop(0)
     for name in ('"tickwell.things"', '"work"'):
-        assert any(name in export and '"tickwell-scheduler"' in export for export in received)
+        assert any(name in export and '"tickwell-scheduler"' in export for export in map(str, received))
+
+
+def test_a_trace_leads_from_a_trigger_or_a_due_time_to_the_task(tmp_path, collector):
+    endpoint, received = collector
+    env = {
+        "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": endpoint,
+        "OTEL_TRACES_SAMPLER": "parentbased_always_on",
+        "OTEL_BSP_SCHEDULE_DELAY": "50",
+    }
+
+    def edges():
+        scopes = [
+            scope for export in received for each in export.resource_spans for scope in each.scope_spans
+        ]
+        spans = {span.span_id: span for scope in scopes for span in scope.spans}
+        return {(spans[s.parent_span_id].name, s.name) for s in spans.values() if s.parent_span_id in spans}
+
+    with Cluster(tmp_path, env=env) as cluster:
+        cluster.up()
+        client = cluster.client()
+        client.jobs.create("due", at="2020-01-01T00:00:00Z", shell="true")
+        client.jobs.create("asked", shell="true")
+        assert client.jobs.run("asked").wait().state == "succeeded"
+        eventually(lambda: edges() == {("trigger", "task"), ("schedule", "task")})
+
+
+def test_a_gauge_that_is_no_longer_set_lapses(monkeypatch):
+    gauge = telemetry.Gauge("tickwell.lapsing")
+    gauge.set(7, {"kind": "a"})
+    assert [(each.value, each.attributes) for each in gauge.observe(None)] == [(7, {"kind": "a"})]
+    monkeypatch.setattr(telemetry, "GAUGE_SECONDS", 0)
+    assert not list(gauge.observe(None))

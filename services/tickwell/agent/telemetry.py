@@ -49,10 +49,10 @@ telemetry.meter.create_observable_counter(
 
 
 def traced(action: Action) -> Action:
-    """Continues the trace that a task comes with. With tracing off, the action is left as it is."""
+    """Continues a task's trace, or begins one at its due time. With tracing off, the action is as it was."""
     if (tracer := telemetry.tracer()) is None:
         return action
-    from opentelemetry.trace import SpanKind, StatusCode
+    from opentelemetry.trace import SpanKind, StatusCode, set_span_in_context
     from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
     call, extract = action.call, TraceContextTextMapPropagator().extract
@@ -61,6 +61,10 @@ def traced(action: Action) -> Action:
     def span(ctx: Context) -> Iterator[None]:
         facts = {"tickwell.job": ctx.job, "tickwell.task_id": ctx.task_id, "tickwell.server": ctx.server}
         parent = extract({"traceparent": ctx._task.detail.traceparent})
+        if not ctx._task.detail.traceparent:  # Begun here, it costs the scheduler and the journal nothing.
+            due = tracer.start_span("schedule", parent, attributes=facts, start_time=ctx._task.at * 10**6)
+            due.end()
+            parent = set_span_in_context(due, parent)
         # An error's text is the user's data, and not masked yet, so only its type is recorded.
         with tracer.start_as_current_span(
             "task", parent, SpanKind.CONSUMER, facts, record_exception=False, set_status_on_exception=False
@@ -72,14 +76,10 @@ def traced(action: Action) -> Action:
                 raise
 
     def plain(ctx: Context) -> Any:
-        if not ctx._task.detail.traceparent:
-            return call(ctx)
         with span(ctx):
             return call(ctx)
 
     async def awaited(ctx: Context) -> Any:
-        if not ctx._task.detail.traceparent:
-            return await call(ctx)
         with span(ctx):
             return await call(ctx)
 

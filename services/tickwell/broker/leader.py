@@ -89,7 +89,7 @@ class Leadership:
                 except StoreFull:
                     # A full store grants no lease, so nobody may be left to lead and to make room.
                     self.admitted.set()
-                    await asyncio.sleep(0 if await reclaim(self._store) else 5)
+                    await asyncio.sleep(1 if await reclaim(self._store) else 5)
         finally:
             await cancel(mirrors)
 

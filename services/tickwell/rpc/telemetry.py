@@ -6,7 +6,8 @@ Until something wants them, only OpenTelemetry's API is imported, and `meter`'s 
 import functools
 import logging
 import os
-from collections.abc import AsyncIterator, Callable
+import time
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
@@ -22,11 +23,28 @@ log = logging.getLogger(__name__)
 
 PROMETHEUS_CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 DEFAULT_TRACE_RATIO = 0.01
+GAUGE_SECONDS = 30
 
 meter = metrics.get_meter("tickwell")
 
 _identity: dict[str, str] = {}
 _tracer: "Tracer | None" = None
+
+
+class Gauge:
+    """Its values lapse unless they are set again, so a former leader's last word keeps no alarm ringing."""
+
+    def __init__(self, name: str, unit: str = "", description: str = "") -> None:
+        self._values: dict[tuple[tuple[str, str], ...], tuple[float, float]] = {}
+        meter.create_observable_gauge(name, [self.observe], unit, description)
+
+    def set(self, value: float, labels: Mapping[str, str] | None = None) -> None:
+        self._values[tuple((labels or {}).items())] = value, time.monotonic()
+
+    def observe(self, _: metrics.CallbackOptions) -> Iterator[metrics.Observation]:
+        for labels, (value, set_at) in self._values.copy().items():
+            if time.monotonic() - set_at < GAUGE_SECONDS:
+                yield metrics.Observation(value, dict(labels))
 
 
 def setup(service: str, name: str) -> None:

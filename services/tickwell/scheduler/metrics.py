@@ -20,7 +20,7 @@ _commits = meter.create_histogram(
 _occurrences = meter.create_counter("tickwell.scheduler.runs", description="Runs given their outcome")
 terms = meter.create_counter("tickwell.scheduler.terms", description="Times this scheduler took the role")
 broker_absence = Gauge("tickwell.scheduler.broker_absence", "s", "How long no broker has led")
-journal_fill = Gauge("tickwell.scheduler.journal_fill", "1", "The unarchived journal, as a share of its cap")
+journal_fill = Gauge("tickwell.scheduler.journal_fill_ratio", "", "The unarchived journal over its cap")
 
 
 def committed(entry: journal_pb2.Entry, seconds: float) -> None:
