@@ -38,6 +38,9 @@ def main():
         server = cluster.up()
         api = Api(cluster)
         api.apply(MANIFEST, set="fixture")
+        # A second zone and second days, so that the earlier ones are stored too.
+        api.UpdateApp(app={"name": "shop", "timezone": "Europe/Paris"})
+        api.apply({"calendars": [{**MANIFEST["calendars"][0], "exclude": ["2030-01-01"]}]})
         api.TriggerJob(job="shop/manual")
         for name in ("shop/manual", "shop/finished"):
             eventually(lambda name=name: api.GetJobStats(job=name).total.successes == 1)

@@ -9,8 +9,8 @@ import grpc
 
 from broker.parts import Api, job, refused
 from harness import Cluster, eventually
-from tickwell.model.runs import LOST, RUNNING, SUCCEEDED
-from tickwell.model.times import now_ms, timestamp_ms
+from tickwell.model.runs import LOST, MISSED, RUNNING, SUCCEEDED
+from tickwell.model.times import format_time, now_ms, timestamp_ms
 from tickwell.v1 import token_pb2
 from tickwell.v1.cluster_pb2 import RestoreRequest
 
@@ -96,3 +96,19 @@ def test_an_interrupted_restore_shows_and_is_finished_by_running_it_again(cluste
     assert api.restore(data).jobs == 300
     soon(lambda: "RESTORING" not in api.problems() and api.PutJob(job=job("a/new")))
     assert api.GetStatus().jobs == 301
+
+
+def test_an_at_job_that_falls_due_between_backup_and_restore_has_one_outcome(cluster):
+    api = Api(cluster.start(agent_flags=SHELL))
+    due = now_ms() + 1500
+    for name, at in {"ran": due, "ran-and-went": due, "went": due, "later": due + 3_600_000}.items():
+        api.CreateJob(job=job(f"a/{name}", shell="true", at=format_time(at)))
+    data = api.backup()
+    api.DeleteJob(job="a/went")
+    eventually(lambda: len(api.ListRuns(app="a", states=[SUCCEEDED]).runs) == 2)
+    api.DeleteJob(job="a/ran-and-went")
+    api.restore(data, replace=True)
+    (missed,) = soon(lambda: api.ListRuns(job="a/went").runs)
+    assert missed.state == MISSED and "between a backup and its restore" in missed.reason
+    outcomes = sorted((run.job, run.state) for run in api.ListRuns(app="a").runs)
+    assert outcomes == [("a/ran", SUCCEEDED), ("a/ran-and-went", SUCCEEDED), ("a/went", MISSED)]

@@ -12,10 +12,12 @@ from google.protobuf.message import DecodeError
 from tickwell.broker.backup.file import damaged
 from tickwell.broker.backup.open_runs import Key, Unfinished
 from tickwell.broker.catalog import Catalog
+from tickwell.broker.views import schedule_of
 from tickwell.internal.v1.backup_pb2 import BackupPart, BackupSummary
 from tickwell.internal.v1.journal_pb2 import OpenDetail, Totals
 from tickwell.internal.v1.stored_pb2 import StoredJob
 from tickwell.model import limits
+from tickwell.model.errors import TickwellError
 from tickwell.store import keys
 from tickwell.store.cluster import FORMAT, check_format
 
@@ -115,3 +117,17 @@ class Renumbering:
             for (uid, at, seq), detail in self._contents.unfinished.runs.items()
             if self.uids.get(uid, 0) >= self._known_uids
         }
+
+
+def overdue(catalog: Catalog, stored: StoredJob, seen: int, now: int) -> int:
+    """A saved job's `at`, if that had no outcome as of `seen` and has passed by `now`. Else 0."""
+    if not stored.job.HasField("at") or stored.job.paused:
+        return 0
+    try:
+        schedule = schedule_of(catalog, stored, stored.anchor)
+    except TickwellError:
+        return 0
+    at = (schedule.next(0) if schedule else None) or now
+    # One that had passed when the job was created is due from then.
+    due = max(at, stored.effective_at) if stored.created_at == stored.effective_at else at
+    return at if at < now and due > seen and due >= stored.effective_at else 0

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from itertools import repeat
 
 from tickwell.internal.v1.journal_pb2 import Counters, Entry, Head, OpenDetail, OpenRuns
-from tickwell.model.runs import LOST
 from tickwell.store import keys
 from tickwell.store.base import Store
 from tickwell.store.journal import follow
@@ -71,8 +70,8 @@ def to_rows(runs: list[tuple[Key, OpenDetail | None]]) -> OpenRuns:
     return rows
 
 
-def record_lost(entry: Entry, runs: dict[Key, OpenDetail | None], reason: str) -> None:
-    """Ends runs as lost, at the entry's time."""
+def record_ended(entry: Entry, runs: dict[Key, OpenDetail | None], state: int, reason: str) -> None:
+    """Ends runs at the entry's time."""
     done = entry.finished
     for (uid, at, seq), detail in runs.items():
         row = done.details.add(row=len(done.uid), reason=reason, never_started=True)
@@ -82,7 +81,7 @@ def record_lost(entry: Entry, runs: dict[Key, OpenDetail | None], reason: str) -
         done.at.append(at)
         done.seq.append(seq)
         done.lateness.append(entry.time - at)
-    done.state.extend([LOST] * len(runs))
+    done.state.extend([state] * len(runs))
     done.agent.extend([0] * len(runs))
     done.duration.extend([0] * len(runs))
     done.has_output.extend([False] * len(runs))

@@ -14,16 +14,17 @@ import secrets
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from functools import partial
 
-from tickwell.broker.backup.contents import Contents, Renumbering
+from tickwell.broker.backup.contents import Contents, Renumbering, overdue
 from tickwell.broker.backup.file import Decoder, damaged
-from tickwell.broker.backup.open_runs import Unfinished, read_unfinished, record_lost
+from tickwell.broker.backup.open_runs import Key, Unfinished, read_unfinished, record_ended
 from tickwell.broker.context import Broker
 from tickwell.broker.leader import reclaim
 from tickwell.broker.settle import settle
 from tickwell.broker.writer import FULL_BYTES
 from tickwell.internal.v1.journal_pb2 import Counters, Entry, Head
-from tickwell.internal.v1.stored_pb2 import Cluster, Version
+from tickwell.internal.v1.stored_pb2 import Cluster, StoredJob, Version
 from tickwell.model.errors import Conflict, FailedPrecondition, Unavailable
+from tickwell.model.runs import LOST, MISSED, RunId
 from tickwell.model.times import now_ms
 from tickwell.rpc.access import Caller
 from tickwell.store import journal, keys
@@ -35,6 +36,7 @@ from tickwell.v1.cluster_pb2 import RestoreRequest, RestoreResponse
 log = logging.getLogger(__name__)
 
 LOST_REASON = "it was open when the cluster was backed up or restored, so its outcome is unknown"
+MISSED_REASON = "it fell due between a backup and its restore; unless it ran then, use `tickwell job run`"
 
 
 async def restore(broker: Broker, requests: AsyncIterator[RestoreRequest], caller: Caller) -> RestoreResponse:
@@ -77,11 +79,13 @@ class _Restore:
                 if not step % 1000:
                     await asyncio.sleep(0)
             self._next_uid = numbers.next_uid
-            await self._write(self._definitions(numbers))
+            now = now_ms()
+            await self._write(self._definitions(numbers, now))
+            missed = await self._missed(numbers, unfinished, now)
             await self._write(await self._tokens(caller))
             await self._broker.history.import_totals(self._cluster.generation, numbers.totals())
             unfinished.runs.update(numbers.unfinished())
-            await self._finish(unfinished)
+            await self._finish(unfinished, missed)
             log.info("restored %d jobs", len(self._contents.jobs))
 
     async def _begin(self, replace: bool) -> Cluster:
@@ -121,8 +125,8 @@ class _Restore:
             await self._broker.history.reach(position)
         await self._broker.leadership.stand_down()
 
-    def _definitions(self, numbers: Renumbering) -> Iterator[Put | Delete]:
-        catalog, contents, now = self._catalog, self._contents, now_ms()
+    def _definitions(self, numbers: Renumbering, now: int) -> Iterator[Put | Delete]:
+        catalog, contents = self._catalog, self._contents
         # All that goes, goes first, so that no two jobs share a uid even for a moment.
         leaving = [keys.JOBS + key for key in catalog.jobs.encoded.keys() - numbers.staying]
         yield from map(
@@ -130,6 +134,26 @@ class _Restore:
         )
         yield from (Put(key, value) for key, value in contents.others.items())
         yield from (Put(keys.JOBS + key, numbers.job(value, now)) for key, value in contents.jobs.items())
+
+    async def _missed(self, numbers: Renumbering, here: Unfinished, now: int) -> list[Key]:
+        """The `at` jobs that will never fire, and of which this cluster has no outcome either.
+
+        They are not run, since the cluster that was backed up may have run them.
+        """
+        await self._catalog.reach(self._expect[keys.VERSION])  # for their calendars and zones
+        missed, seen = [], self._contents.summary.counters.high
+        for count, (key, value) in enumerate(self._contents.jobs.items()):
+            stored = StoredJob.FromString(value)
+            if at := overdue(self._catalog, stored, seen, now):
+                uid = numbers.uids[stored.uid]
+                lived_through = uid < self._cluster.known_uids and at <= here.counters.high
+                if not lived_through or not (
+                    key in numbers.staying or await self._broker.history.find(RunId(uid, at, 0))
+                ):
+                    missed.append((uid, at, 0))
+            if not count % 1000:
+                await asyncio.sleep(0)
+        return missed
 
     async def _tokens(self, caller: Caller) -> list[Put | Delete]:
         """The caller's own token is left alone, even if the backup has one of that name."""
@@ -139,7 +163,7 @@ class _Restore:
         changes += [Put(key, value) for key, value in saved.items() if held.get(key) != value]
         return [change for change in changes if change.key != keys.TOKENS + caller.name]
 
-    async def _finish(self, unfinished: Unfinished) -> None:
+    async def _finish(self, unfinished: Unfinished, missed: list[Key]) -> None:
         # Numbers count on, since history keeps the runs whose ids hold them.
         old = (unfinished.counters, self._contents.summary.counters)
         counters = Counters(
@@ -149,7 +173,9 @@ class _Restore:
         )
         entry = Entry(time=counters.high, counters=counters)
         if unfinished.runs:
-            record_lost(entry, unfinished.runs, LOST_REASON)
+            record_ended(entry, unfinished.runs, LOST, LOST_REASON)
+        if missed := [key for key in missed if key not in unfinished.runs]:
+            record_ended(entry, dict.fromkeys(missed), MISSED, MISSED_REASON)
         parts = [
             Put(keys.journal(at), part) for at, part in enumerate(journal.parts(entry.SerializeToString()), 1)
         ]
