@@ -15,6 +15,7 @@ from tickwell.v1 import token_pb2
 from tickwell.v1.alert_pb2 import Channel
 from tickwell.v1.app_pb2 import App
 from tickwell.v1.calendar_pb2 import Calendar
+from tickwell.v1.flow_pb2 import Flow
 from tickwell.v1.job_pb2 import Job
 
 
@@ -217,6 +218,15 @@ def test_status_names_a_bad_record_until_it_is_deleted(api, shared):
     eventually(lambda: "UNREADABLE_RECORD" in api.problems())
     api.DeleteJob(job="bad/x")
     assert "UNREADABLE_RECORD" not in api.problems()
+
+
+def test_status_names_no_flow_to_a_token_limited_to_an_app(api, shared):
+    tenant = api_for(shared, api, "onlooker", token_pb2.ROLE_VIEWER, "mine")
+    broken = Put(keys.FLOWS + "broken", Flow(name="broken", when="cpu >").SerializeToString())
+    shared.with_store(lambda store: store.txn({}, [broken]))
+    eventually(lambda: "FLOW_UNREADABLE" in api.problems())
+    assert "FLOW_UNREADABLE" not in tenant.problems()
+    api.apply({"flows": [{"name": "broken", "when": "cpu > 1000", "then": {"pool_size": 1}}]})
 
 
 def test_the_token_past_the_limit_is_refused(api, shared):

@@ -130,7 +130,7 @@ async def test_a_message_just_past_the_limit_is_refused(running, issue):
     )
 
 
-async def test_only_successful_writes_are_audited(running, issue):
+async def test_writes_that_may_have_taken_effect_are_audited(running, issue):
     secret, pause = await issue("a"), job_service_pb2.PauseJobRequest(job="j")
     pieces = [cluster_pb2.ApplyRequest(set="first"), cluster_pb2.ApplyRequest()]
     await running.get(secret)
@@ -138,9 +138,12 @@ async def test_only_successful_writes_are_audited(running, issue):
     assert len([_ async for _ in running.cluster_stub.Apply(iter(pieces), metadata=bearer(secret))]) == 2
     running.jobs.failure = errors.NotFound("no")
     await refusal(running.job_stub.PauseJob(pause, metadata=bearer(secret)))
+    running.jobs.failure = errors.Unavailable("saved, but not confirmed")
+    await refusal(running.job_stub.PauseJob(pause, metadata=bearer(secret)))
     assert [(who.name, *what) for who, *what in running.writes] == [
         ("a", "PauseJob", pause),
         ("a", "Apply", pieces[0]),
+        ("a", "PauseJob (unconfirmed)", pause),
     ]
 
 

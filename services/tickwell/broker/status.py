@@ -42,7 +42,8 @@ async def status(broker: Broker, caller: Caller, with_series: bool) -> Status:
             remedy="start one with `tickwell agent`",
         )
     result.problems.extend(_catalog_problems(catalog, caller))
-    result.problems.extend(broker.directory.problems())
+    if not caller.apps:  # they name flows and servers, which may be other apps'
+        result.problems.extend(broker.directory.problems())
     result.healthy = not result.problems
     return result
 

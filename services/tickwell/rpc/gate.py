@@ -7,8 +7,8 @@ import asyncio
 import inspect
 import logging
 import secrets
-from collections.abc import AsyncIterator, Callable
-from contextlib import aclosing, nullcontext
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import aclosing, asynccontextmanager, nullcontext
 from typing import Any
 
 import grpc
@@ -23,7 +23,7 @@ from tickwell.v1.token_pb2 import ROLE_UNSPECIFIED
 log = logging.getLogger(__name__)
 
 # Given the caller, the method's short name and the request: of a stream, its first message.
-OnWrite = Callable[[Caller, str, Any], object]
+OnWrite = Callable[[Caller, str, Any], Awaitable[None] | None]
 Context = grpc.aio.ServicerContext[Any, Any]
 
 _BROKER = Caller("broker", ROLE_UNSPECIFIED)
@@ -54,14 +54,11 @@ class Gate:
                 current_caller.set(caller)
                 if on_write and handler.request_streaming:
                     request = _Remembering(request)
-                if kind == "unary_unary":
-                    response = await behavior(request, context)
-                else:
-                    response = await self._stream(caller, behavior(request, context), context)
-                if on_write:
-                    written = request.first if handler.request_streaming else request
-                    if inspect.isawaitable(recording := on_write(caller, method, written)):
-                        await recording
+                async with _audited(on_write, caller, method, request) if on_write else nullcontext():
+                    if kind == "unary_unary":
+                        response = await behavior(request, context)
+                    else:
+                        response = await self._stream(caller, behavior(request, context), context)
             except grpc.aio.AbortError:
                 raise
             except Exception as error:
@@ -123,6 +120,23 @@ class _Remembering:
         if self.first is None:
             self.first = request
         return request
+
+
+@asynccontextmanager
+async def _audited(on_write: OnWrite, caller: Caller, method: str, request: Any) -> AsyncIterator[None]:
+    """A call that was cut off, or got no answer from the store, may have changed something all the same."""
+
+    async def record(action: str) -> None:
+        written = request.first if isinstance(request, _Remembering) else request
+        if recording := on_write(caller, action, written):
+            await recording
+
+    try:
+        yield
+    except (asyncio.CancelledError, Unavailable, Unauthenticated, grpc.aio.InternalError):
+        await record(f"{method} (unconfirmed)")
+        raise
+    await record(method)
 
 
 def _explain(error: BaseException, method: str) -> TickwellError:
