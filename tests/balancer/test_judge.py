@@ -221,6 +221,13 @@ def test_what_is_owed_is_bounded_and_says_so():
     assert "the oldest was dropped" in server.post.faults["guard"]
 
 
+def test_a_flow_that_flaps_keeps_no_one_message_growing():
+    server = Server(flow())
+    before = server.post.state
+    assert server.report(cpu=90) and not server.report(cpu=10)
+    assert server.post.judge.state is server.post.state is not before
+
+
 def test_the_strictest_setting_wins():
     def merged(*actions):
         rules = [Rule(flow(name=f"f{n}", then=then)) for n, then in enumerate(actions)]

@@ -6,6 +6,7 @@ import pytest
 
 from broker.parts import ADMIN, Api, job, refused
 from tickwell.broker.api.cluster import ClusterServicer
+from tickwell.broker.bulk import Intake
 from tickwell.model import limits
 from tickwell.rpc.access import current_caller
 from tickwell.v1 import token_pb2
@@ -103,6 +104,12 @@ def test_an_operator_applies_only_what_is_theirs(api, shared):
         left.apply({"apps": [{"name": "right"}]})
     assert left.apply({}, set="both", prune=True).deleted == 1
     assert api.names(set="both") == ["right/x"]
+
+
+async def test_more_jobs_than_a_cluster_holds_are_refused_as_they_arrive(monkeypatch):
+    monkeypatch.setattr(limits, "JOBS", 2)
+    with refused("TOO_MANY_JOBS", "jobs[2]"):
+        await Intake(ADMIN, "").add(Manifest(jobs=[job(f"a/j{number}") for number in range(3)]))
 
 
 async def test_a_manifest_past_the_limit_is_refused(monkeypatch):

@@ -18,7 +18,7 @@ from tickwell.broker.edits.differences import differences
 from tickwell.broker.edits.shared import Action
 from tickwell.internal.v1.stored_pb2 import StoredApp, StoredCalendar
 from tickwell.model import limits, validate
-from tickwell.model.errors import InvalidArgument, TickwellError
+from tickwell.model.errors import InvalidArgument, LimitExceeded, TickwellError
 from tickwell.model.names import check_name
 from tickwell.model.times import now_ms
 from tickwell.rpc.access import Caller
@@ -110,6 +110,9 @@ class Intake:
 
     async def add_items(self, path: str, items: Iterable[Any]) -> None:
         known = self._items[path]
+        most = {"jobs": limits.JOBS, "apps": limits.APPS, "flows": limits.FLOWS}.get(
+            path, limits.SHARED_DEFINITIONS
+        )
         for item in items:
             try:
                 self._accept(path, item)
@@ -120,9 +123,15 @@ class Intake:
                         reason="DUPLICATE",
                         field="name",
                     )
+                if len(known) == most:
+                    raise LimitExceeded(
+                        f"a cluster holds at most {most:,} {path}; leave some out",
+                        reason=f"TOO_MANY_{path.upper()}",
+                    )
             except TickwellError as error:
                 raise located(error, path, len(known)) from None
-            known[name] = item
+            # Encoded, a job takes a fraction of the memory, and lets go of the request that it came in.
+            known[name] = item.SerializeToString() if path == "jobs" else item
             if not len(known) % _ITEMS_A_TURN:
                 await asyncio.sleep(0)
 
@@ -137,6 +146,9 @@ class Intake:
             stored = draft.job(key)
             return jobs.delete_job(draft, key) if stored and stored.set == set_name else Action.NONE
 
+        def put_job(draft: Draft, encoded: bytes) -> Action:
+            return jobs.put_job(draft, Job.FromString(encoded), caller, set_name)[0]
+
         def put_calendar(draft: Draft, calendar: Any) -> Action:
             if draft.catalog.calendars.get(calendar.name) == calendar:
                 return Action.NONE
@@ -149,7 +161,7 @@ class Intake:
                 Step(keys.CALENDARS, "calendars", put_calendar, items["calendars"]),
                 Step(keys.APPS, "apps", lambda d, app: apps.put_app(d, app, caller), items["apps"]),
                 Step(keys.JOBS, "", prune, early),
-                Step(keys.JOBS, "jobs", lambda d, j: jobs.put_job(d, j, caller, set_name)[0], items["jobs"]),
+                Step(keys.JOBS, "jobs", put_job, items["jobs"]),
                 Step(keys.FLOWS, "flows", shared.put_flow, items["flows"]),
                 Step(keys.JOBS, "", prune, late),
             ]
@@ -193,6 +205,8 @@ def located(error: TickwellError, path: str, index: int) -> TickwellError:
 
 
 def _name(item: Any) -> str:
+    if isinstance(item, bytes):
+        item = Job.FromString(item)
     if isinstance(item, Job):
         return f"{item.app}/{item.name}"
     return item if isinstance(item, str) else str(item.name)

@@ -132,7 +132,8 @@ class Directory:
             try:
                 # With the store away, the state last seen must do: the agent needs its peers.
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(post.claimed.wait(), _CLAIM_SECONDS)
+                    async with asyncio.timeout(_CLAIM_SECONDS):
+                        await post.claimed.wait()
                 if self.ledger.posts.get(post.name) is post:
                     await self._broker.catalog.reach(post.state.definitions)
                     link.tell_peers(self._peers)

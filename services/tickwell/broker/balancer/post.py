@@ -1,6 +1,7 @@
 """A server that this broker judges: its agent joined here last, or its own broker is gone."""
 
 import asyncio
+import copy
 import logging
 from collections.abc import Container
 
@@ -95,7 +96,10 @@ class Post:
             self.faults = {flow: fault for flow, fault in self.faults.items() if flow in book.rules}
         connected = True if self.link else None if clock - self._away_since < AWAY_SECONDS else False
         facts = Facts(now, connected, self.hello.started_at, self.series, self._running, calendars)
+        owed = len(self.state.owed)
         self.judge.step(read(self._terms, facts), now)
+        if len(self.state.owed) > owed:  # A message frees what was removed from it only when it goes itself.
+            self.state = self.judge.state = copy.deepcopy(self.state)
         self.news, self.judged = False, clock
         while len(self.state.owed) > 3 and self._owed_bytes() > limits.FLOW_OWED_BYTES:
             dropped = self.state.owed.pop(0)
