@@ -42,6 +42,8 @@ def misbehave(ctx):
             sys.exit(3)
         case "cancel":
             raise asyncio.CancelledError
+        case "close":
+            raise GeneratorExit
         case "set":
             return {1, 2}
         case "large":
@@ -94,6 +96,18 @@ def distinct(ctx):
 @handler(isolated=True)
 def endless(ctx):
     return Map("square_plain", itertools.chain([1], itertools.repeat("x" * 70_000)))
+
+
+@handler(isolated=True)
+def untidy(ctx):
+    with sys.stdout:
+        print(os.getcwd())
+    os.chdir("/")
+
+
+@handler(isolated=True)
+def chatty(ctx):
+    ctx.log.getChild("part").info("x" * 3_000_000)
 
 
 @handler(isolated=True)

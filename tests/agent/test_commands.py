@@ -1,6 +1,7 @@
 """Shell, script and HTTP jobs, through a real cluster."""
 
 import json
+import os
 import sys
 import threading
 import time
@@ -54,9 +55,27 @@ def test_a_failed_command_says_why(site, job, reason, error):
     assert run.state == "failed" and reason in run.reason and error in run.error
 
 
+def test_the_attempts_of_a_run_s_only_task_count_one_by_one(site):
+    run = site.run(shell="echo $TICKWELL_ATTEMPT; exit 1", task_retries=2, retry_delay="10ms")
+    assert (run.attempt, site.log(run)) == (3, "1\n2\n3\n")
+
+
 def test_a_script_runs_under_its_interpreter(site):
     run = site.run(script={"interpreter": f"{sys.executable} -S", "source": "print('é' * 2)"})
     assert site.log(run) == "éé\n"
+
+
+def test_a_script_imports_from_no_shared_folder(site):
+    source = "import os, sys; print(oct(os.stat(sys.path[0]).st_mode)[-3:], sys.path[0])"
+    run = site.run(script={"interpreter": f"{sys.executable} -S", "source": source})
+    mode, folder = site.log(run).split()
+    assert mode == "700" and not os.path.exists(folder)
+
+
+def test_output_that_ends_like_the_start_of_a_secret_is_kept(site):
+    env = {"KEY": "${secret:key}"}
+    assert site.log(site.run(shell="printf open", env=env)) == "open"
+    assert site.run(shell="printf 'cannot open'; exit 1", env=env).error == "exit code 1: cannot open"
 
 
 def test_output_is_drained_and_kept_in_part(site):
@@ -92,6 +111,7 @@ class Endpoint(BaseHTTPRequestHandler):
         self.send_response({"/busy": 503, "/moved": 302}.get(self.path, 200))
         self.send_header("Location", "/")
         self.send_header("Set-Cookie", "session=1")
+        self.send_header("Content-Security-Policy", "x" * 10_000)
         self.end_headers()
         with suppress(OSError):
             self.wfile.write(self.headers.get("Authorization", "plain").encode())

@@ -201,7 +201,9 @@ def test_a_thread_past_its_timeout_lingers_and_keeps_its_slot():
     assert holder.tick(60)[0].started.number == [1]
     holder.tick(940)
     assert holder.core.take_stopped() == tasks
+    tasks[0].open_log().write(b"working")
     [report] = holder.tick(rules.LINGER_MS)
+    assert report.results.has_output == [False]
     assert report.results.notes[0].lingering and report.results.notes[0].reason == "timed out after 1s"
     holder.send(ack=report.batch)
     holder.dispatch([1, 2])

@@ -26,6 +26,7 @@ def test_a_misbehaving_handler_fails_only_its_own_task(site, kind):
         "raise": "the handler raised ValueError",
         "exit": "the handler raised SystemExit",
         "cancel": "the handler raised CancelledError",
+        "close": "the handler raised GeneratorExit",
         "set": "the result is not JSON",
         "large": "over the limit",
         "map": "set distribution: grid",
@@ -76,6 +77,15 @@ def test_workers_are_warm_and_a_crash_costs_one_run(site):
     assert (run.reason, site.log(run)) == ("its worker process ended: exit code 7", "last words\n")
     assert site.run(handler="worker_facts").result["pid"] != first["pid"]
     eventually(lambda: site.client.servers.get("s1").gauges == {"from-worker": 3})
+
+
+def test_a_worker_s_next_task_finds_its_folder_and_its_output(site):
+    first, second = (site.log(site.run(handler="untidy")) for _ in range(2))
+    assert first == second != "/\n"
+
+
+def test_a_worker_s_long_log_says_how_much_was_dropped(site):
+    assert "\n[1,885,919 bytes of output dropped]\n" in site.log(site.run(handler="chatty"))
 
 
 def test_cancelling_kills_an_isolated_handler(site, tmp_path):

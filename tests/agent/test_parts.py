@@ -24,7 +24,7 @@ from tickwell.agent.secrets import Secrets
 from tickwell.agent.service import AgentOptions
 from tickwell.agent.settings import LAPSE_SECONDS, Applied
 from tickwell.agent.task import Ending, Host, TaskFailure
-from tickwell.internal.v1.dispatch_pb2 import Assignment, Gate
+from tickwell.internal.v1.dispatch_pb2 import OUTCOME_FAILED, Assignment, Gate
 from tickwell.internal.v1.uplink_pb2 import Settings
 from tickwell.model import limits
 from tickwell.v1.flow_pb2 import NEW_JOBS_SKIP
@@ -127,6 +127,28 @@ def test_secrets_are_masked_alike_wherever_the_stream_is_cut(seed):
         assert not any(secret.encode() in shown for secret in secrets)
 
 
+def test_a_secret_is_masked_when_its_lines_are_joined_or_set_apart():
+    hide = Mask(["{\n  first/line+1\n  second line é\n}"]).hide
+    assert hide("{ first/line+1 second line é }".encode()) == b"***"
+    assert hide("a: {\na: first/line+1\na: second line é\n".encode()) == b"a: {\na: ***\na: ***\n"
+    assert Mask(["ab/cd"]).hide(b'"ab\\/cd"') == b'"***"'
+
+
+def test_an_exception_that_cannot_be_formatted_still_ends_its_task():
+    class Hostile(Exception):
+        def __getattr__(self, name):
+            raise KeyError(name)
+
+    assert values.failure(task_of(), Hostile()).reason == "the handler raised Hostile"
+
+
+async def test_a_grid_s_failures_leave_room_for_other_jobs_results():
+    outputs, large = Outputs(), "1" * limits.RESULT_BYTES
+    for _ in range(limits.UNSENT_OUTPUT_BYTES // len(large)):
+        outputs.finish(task_of(quiet=True), Ending(OUTCOME_FAILED, error=large))
+    assert outputs.dropped and outputs.finish(task_of(), Ending(value=large)).has_output
+
+
 def test_a_secret_comes_only_from_its_apps_folder_and_within_the_limit(tmp_path):
     (tmp_path / "app").mkdir()
     (tmp_path / "other").write_text("not yours")
@@ -159,6 +181,8 @@ def test_results_errors_and_items_at_their_limits():
         values.encode_result("x" * (limits.RESULT_BYTES - 1))
     error = values.failure(task_of(), TaskFailure("why", "\ud800" * 5000)).error
     assert error == "?" * limits.TASK_ERROR_LENGTH
+    reason = values.failure(task_of(), TaskFailure("r" * (limits.REASON_LENGTH + 1))).reason
+    assert reason == "r" * limits.REASON_LENGTH
     assert len(pieces_of(["x" * (limits.ITEM_BYTES - 2)])) == 1
     with pytest.raises(TaskFailure, match="item 1 of the Map is 65,537 bytes"):
         pieces_of([0, "x" * (limits.ITEM_BYTES - 1)])

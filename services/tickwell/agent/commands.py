@@ -21,10 +21,11 @@ class Commands:
 
     def script(self, ctx: Context) -> None:
         script = ctx._task.spec.job.script
-        with tempfile.NamedTemporaryFile(prefix="tickwell-") as file:
-            file.write(script.source.encode())
-            file.flush()
-            self._run(ctx, f"exec {shlex.join([*shlex.split(script.interpreter), file.name])}")
+        # Interpreters import from the script's folder, so it must not be one that others can write to.
+        with tempfile.TemporaryDirectory(prefix="tickwell-", ignore_cleanup_errors=True) as folder:
+            file = Path(folder, "script")
+            file.write_bytes(script.source.encode())
+            self._run(ctx, f"exec {shlex.join([*shlex.split(script.interpreter), str(file)])}")
 
     def _run(self, ctx: Context, command: str) -> None:
         task = ctx._task
@@ -47,6 +48,7 @@ class Commands:
                     break
         finally:
             child.close(log.write)
+        log.flush()
         if child.process.returncode:
             raise TaskFailure(child.verdict(), ": ".join(filter(None, (child.verdict(), log.last_line()))))
 

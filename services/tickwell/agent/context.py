@@ -91,6 +91,8 @@ class Context:
     @property
     def attempt(self) -> int:
         """From 1, and higher with each retry of the run or of this task."""
+        if not self._task.detail.task_attempt:
+            return self.run_attempt  # the run's only task, whose retries are the run's
         return (self.run_attempt - 1) * (self._task.spec.job.task_retries + 1) + self.task_attempt
 
     @property

@@ -23,6 +23,7 @@ class Requests:
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(total=None),
             headers={"User-Agent": "tickwell"},
+            max_field_size=limits.HTTP_RESPONSE_BYTES,
         )
 
     async def close(self) -> None:

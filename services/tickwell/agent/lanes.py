@@ -145,9 +145,10 @@ class Coroutines:
                     ending = DONE
                 else:
                     ending = values.result(value)
-            except GeneratorExit:
-                raise
             except BaseException as error:
+                # Only the interpreter, as it discards this coroutine, runs it outside its task.
+                if asyncio.current_task(self._loop) is not worker:
+                    raise
                 ending = values.failure(task, error)
             task.worker = None
             if ending is not DONE or task.log is not None or task.detail is not PLAIN:

@@ -19,6 +19,7 @@ class TaskLog:
 
     def __init__(self, job: str, level: int, written: Callable[[], None]) -> None:
         self.mask: Mask | None = None
+        self.head_bytes = limits.TASK_LOG_BYTES
         self._job = job
         self._level = level
         self._written = written
@@ -54,6 +55,12 @@ class TaskLog:
         if news:
             self._written()
 
+    def flush(self) -> None:
+        """Adds what the mask holds back, once no more is to come."""
+        with self._lock:
+            if self.mask:
+                self._append(self.mask.flush())
+
     def take(self) -> tuple[int, bytes]:
         """The next piece's number and bytes. No bytes means no piece."""
         with self._lock:
@@ -64,11 +71,10 @@ class TaskLog:
 
     def close(self) -> tuple[int, bytes]:
         """The last piece. Later writes are ignored."""
+        self.flush()
         with self._lock:
             self._closed = True
-            if self.mask:
-                self._append(self.mask.flush())
-            dropped = self._size - limits.TASK_LOG_BYTES - len(self._tail)
+            dropped = self._size - self.head_bytes - len(self._tail)
             gap = f"\n[{dropped:,} bytes of output dropped]\n".encode() if dropped > 0 else b""
             data = bytes(self._fresh + gap + self._tail)
             self._fresh.clear()
@@ -76,7 +82,7 @@ class TaskLog:
             return self._pieces, data
 
     def _append(self, data: bytes) -> None:
-        room = max(0, limits.TASK_LOG_BYTES - self._size)
+        room = max(0, self.head_bytes - self._size)
         self._size += len(data)
         self._latest = (self._latest + data[-LAST_LINE_BYTES:])[-LAST_LINE_BYTES:]
         self._fresh += data[:room]
@@ -91,6 +97,9 @@ class _Logger(logging.Logger):
     def __init__(self, name: str, level: int, log: TaskLog) -> None:
         super().__init__(name, level)
         self._destination = log
+
+    def getChild(self, suffix: str) -> "_Logger":
+        return _Logger(f"{self.name}.{suffix}", self.level, self._destination)
 
     def isEnabledFor(self, level: int) -> bool:
         return level >= self.level

@@ -6,6 +6,10 @@ from collections.abc import Iterable
 from urllib.parse import quote, quote_plus
 
 HIDDEN = b"***"
+# A shorter line of a secret, such as a brace, says nothing and would be hidden everywhere.
+LINE_LENGTH = 8
+# Enough for a private key. Each one slows all output down.
+LINES = 100
 
 
 class Mask:
@@ -15,7 +19,7 @@ class Mask:
         forms = {
             form.encode(errors="surrogateescape")
             for secret in secrets
-            for form in (secret, json.dumps(secret)[1:-1], *_url_forms(secret))
+            for form in (*_plain_forms(secret), *_json_forms(secret), *_url_forms(secret))
             if form
         }
         # Longest first, so that a secret which begins with another is hidden whole.
@@ -39,6 +43,17 @@ class Mask:
     def flush(self) -> bytes:
         held, self._held = self._held, b""
         return self.hide(held)
+
+
+def _plain_forms(secret: str) -> list[str]:
+    """A shell's `echo $KEY` trims a value and joins its lines, and a logger may put them apart."""
+    lines = [line.strip() for line in secret.splitlines()[:LINES]]
+    return [secret, " ".join(secret.split()), *(line for line in lines if len(line) >= LINE_LENGTH)]
+
+
+def _json_forms(secret: str) -> list[str]:
+    forms = [json.dumps(secret, ensure_ascii=escaped)[1:-1] for escaped in (True, False)]
+    return [*forms, forms[0].replace("/", "\\/")]
 
 
 def _url_forms(secret: str) -> list[str]:

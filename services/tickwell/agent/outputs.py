@@ -95,15 +95,15 @@ class Outputs:
                     await asyncio.sleep(BATCH_SECONDS)
 
     def _add(self, task: Task, output: Output) -> bool:
-        size = output.ByteSize() + OVERHEAD_BYTES
-        if self._bytes + size > limits.UNSENT_OUTPUT_BYTES:
+        size, detail = output.ByteSize() + OVERHEAD_BYTES, task.detail
+        # A grid's million tracebacks must leave room for other jobs' results.
+        if self._bytes + size > limits.UNSENT_OUTPUT_BYTES // (2 if detail.quiet else 1):
             self.dropped += 1
             if self.dropped.bit_count() == 1:
                 log.warning(
                     "dropped %d outputs so far, since no broker stores them fast enough", self.dropped
                 )
             return False
-        detail = task.detail
         output.uid, output.at, output.seq, output.task = task.uid, task.at, detail.seq, detail.task
         output.attempt, output.task_attempt = detail.attempt or 1, detail.task_attempt or 1
         self._unsent.append((output, size))

@@ -16,7 +16,6 @@ from tickwell.model import limits
 
 PIECE_ITEMS = 5000
 PIECE_BYTES = 256 * limits.KIB
-REASON_LENGTH = 200
 OFFER_AGAIN_SECONDS = 0.005
 
 # Takes a piece of a task's Map, or returns False if there is no room for it yet.
@@ -79,18 +78,28 @@ def failure(task: Task, error: BaseException) -> Ending:
     if isinstance(error, TaskFailure):
         reason, text = error.reason, error.error
     else:
-        frames = error.__traceback__
-        while frames and frames.tb_frame.f_code.co_filename.startswith(_OURS):
-            frames = frames.tb_next
-        told = traceback.TracebackException(type(error), error, frames, compact=True)
         reason = f"the handler raised {type(error).__name__}"
-        text = "".join(told.format_exception_only()).strip()
-        task.open_log().write("".join(told.format()).encode(errors="replace"))
+        text, whole = _describe(error)
+        task.open_log().write(whole.encode(errors="replace"))
     data = text.encode(errors="replace")
     if task.log and task.log.mask:
         data = task.log.mask.hide(data)
     text = data.decode(errors="replace")[: limits.TASK_ERROR_LENGTH]
-    return Ending(pb.OUTCOME_FAILED, reason[:REASON_LENGTH], "", text)
+    return Ending(pb.OUTCOME_FAILED, reason[: limits.REASON_LENGTH], "", text)
+
+
+def _describe(error: BaseException) -> tuple[str, str]:
+    """In short, and with its traceback."""
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_code.co_filename.startswith(_OURS):
+        frames = frames.tb_next
+    try:
+        told = traceback.TracebackException(type(error), error, frames, compact=True)
+        return "".join(told.format_exception_only()).strip(), "".join(told.format())
+    except Exception:
+        # Formatting runs the exception's own code, such as a __getattr__. The task has to end all the same.
+        name = type(error).__name__
+        return name, "".join([*traceback.format_tb(frames), name, "\n"])
 
 
 class Pieces:

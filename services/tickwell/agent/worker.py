@@ -8,6 +8,7 @@ or prints goes to the worker's own output, which the agent reads.
 import asyncio
 import contextvars
 import importlib
+import io
 import os
 import pickle
 import sys
@@ -65,11 +66,22 @@ def main() -> None:
         agent.send(f"{type(error).__name__}: {error}")
         return
     agent.send("")
+    folder = os.open(".", getattr(os, "O_PATH", os.O_RDONLY))
     with asyncio.Runner() as runner, suppress(EOFError):
         while True:
             done = contextvars.Context().run(_run, pickle.loads(agent.recv_bytes()), agent, runner)
             agent.send_bytes(pickle.dumps(done))
-            gauges.clear()
+            _tidy(folder)
+
+
+def _tidy(folder: int) -> None:
+    """Undoes what a task may have done that would trip the next, of whatever job."""
+    gauges.clear()
+    os.fchdir(folder)
+    for descriptor, name in enumerate(("stdout", "stderr"), 1):
+        if getattr(getattr(sys, name), "closed", False):
+            raw = io.FileIO(descriptor, "w", closefd=False)
+            setattr(sys, name, io.TextIOWrapper(raw, errors="backslashreplace", write_through=True))
 
 
 def _load(module: str, file: Path) -> None:
@@ -83,6 +95,9 @@ def _run(work: Work, agent: Connection, runner: asyncio.Runner) -> Done:
     host = _Host(work.server)
     host.log_level = work.log_level
     task = Task(work.number, Spec(host, work.spec, ""), work.job, work.params, work.uid, work.at)
+    # The agent cuts the log, and counts what it drops.
+    log = task.open_log()
+    log.head_bytes = sys.maxsize
     if work.detail:
         task.detail = Assignment.FromString(work.detail)
         task.feeds = [Feed.FromString(feed) for feed in work.feeds]
@@ -102,6 +117,5 @@ def _run(work: Work, agent: Connection, runner: asyncio.Runner) -> Done:
         ending = values.settle(task, registry[work.handler].function(Context(task)), offer, run)
     except BaseException as error:
         ending = values.failure(task, error)
-    if task.log:
-        os.write(1, task.log.close()[1])
+    log.close()
     return Done(ending, gauges)
