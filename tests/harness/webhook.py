@@ -22,6 +22,7 @@ def serve_webhook():
             if status == 200:
                 hook.taken.append(body)
             self.send_response(status)
+            self.send_header("Content-Security-Policy", "x" * 10_000)  # past aiohttp's default limit
             self.end_headers()
 
         def log_message(self, *_):

@@ -23,6 +23,7 @@ from tickwell.store import keys
 from tickwell.store.base import Put
 from tickwell.store.cluster import new_cluster
 from tickwell.store.journal import Record
+from tickwell.v1.run_pb2 import TRIGGER_BACKFILL, TRIGGER_RETRY
 
 STATES = [runs.SUCCEEDED] * 5 + [*runs.FAILURES, runs.SKIPPED, runs.CANCELLED]
 
@@ -98,6 +99,9 @@ async def test_every_list_agrees_with_a_naive_one_over_segments_and_a_restart(st
                 sum(s in runs.FAILURES for s in states),
             )
             assert ids(stats.recent) == ids(own[:-11:-1])
+        assert await rig.recent_states(*names) == {
+            uid: [run.state for run in ended if run.uid == uid][:-11:-1] for uid in name_of
+        }
         assert "no scheduler holds the role" in (await rig.page()).warnings[0]
 
         async def published():
@@ -183,6 +187,8 @@ async def test_retention_by_age_leaves_the_records_and_forgets_deleted_jobs(stag
         assert (triple(stats.total), stats.consecutive_failures) == ((15, 0, 15), 15)
         assert ids(stats.recent) == ids(ended[:-11:-1])
         assert stats.recent[-1].levels[0].succeeded == 199
+        assert await rig.recent_states("a/kept") == {kept: [runs.FAILED] * 10}
+        assert await rig.recent_states() == {}
         assert (await rig.get(ended[5].id)).state == runs.FAILED
         for dropped in (ended[0], Ended(gone, now)):
             with pytest.raises(NotFound):
@@ -355,3 +361,17 @@ async def test_the_series_counts_each_app_apart(stage, address):
     assert (whole.time, whole.runs_per_second, whole.failures_per_second) == (to_timestamp(at), 20, 1)
     assert (whole.lateness_p50_ms, whole.lateness_p99_ms) == pytest.approx((10, 1000), rel=0.06)
     assert (of_b.runs_per_second, of_b.failures_per_second) == (1, 1)
+
+
+async def test_retries_and_backfills_count_as_runs_but_not_as_late(stage, sqlite_url):
+    uid, at = await stage.job("a/j"), (now_ms() // 5000 - 4) * 5000
+    details = [{"attempt": 2}, {"trigger": TRIGGER_BACKFILL}, {"trigger": TRIGGER_RETRY}]
+    repeats = [Ended(uid, at - 60_000, seq=n, lateness=60_000, detail=d) for n, d in enumerate(details)]
+    async with running(stage, sqlite_url) as rig:
+        await rig.finish(*repeats, Ended(uid, at, lateness=10), Ended(uid, at + 1, lateness=10))
+
+        async def points():
+            return [each for each in (await rig.history.report((), True)).series if each.runs_per_second]
+
+        (point,) = await async_eventually(points)
+    assert (point.runs_per_second, point.lateness_p99_ms) == pytest.approx((1, 10), rel=0.06)

@@ -14,6 +14,8 @@ from tickwell.v1 import run_service_pb2 as api
 from tickwell.v1.alert_pb2 import Channel, PutChannelRequest
 from tickwell.v1.alert_pb2_grpc import ChannelServiceStub
 from tickwell.v1.run_service_pb2_grpc import RunServiceStub
+from tickwell.v1.token_pb2 import ListAuditEventsRequest
+from tickwell.v1.token_pb2_grpc import TokenServiceStub
 
 
 @pytest.fixture(scope="module")
@@ -39,6 +41,13 @@ def leader_first(cluster):
 
     pid = eventually(lambda: cluster.with_store(leading_pid))
     return sorted(cluster.brokers, key=lambda broker: broker.pid != pid)
+
+
+def test_a_token_s_audit_event_is_stored_before_its_call_returns(shared, client):
+    other = shared.stub(TokenServiceStub, address=shared.brokers[1].grpc)
+    for n in range(3):
+        client.tokens.create(f"audited-{n}", role="viewer")
+        assert other.ListAuditEvents(ListAuditEventsRequest(page_size=1)).events[0].target == f"audited-{n}"
 
 
 @pytest.mark.parametrize("which", [0, 1], ids=["leading broker", "other broker"])

@@ -109,6 +109,8 @@ async def test_a_token_limited_to_an_app_reads_and_writes_no_other(stage, sqlite
         ):
             with pytest.raises(PermissionDenied):
                 await refused
+        with pytest.raises(PermissionDenied, match=f"covers the app of run {other.id}$"):
+            await rig.get(other.id, TENANT)
 
 
 async def test_bad_requests_name_their_field(stage, address):

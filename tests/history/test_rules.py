@@ -1,4 +1,5 @@
 from tickwell.broker.alerts import channels, rules
+from tickwell.model import runs
 from tickwell.v1 import job_pb2 as kinds
 from tickwell.v1.alert_pb2 import Alert
 
@@ -14,6 +15,14 @@ def test_a_streak_alerts_on_its_first_failure_and_after_a_success_on_its_elevent
 
     assert raised(True) == {1: kinds.ALERT_KIND_FAILURE, 11: kinds.ALERT_KIND_CONSECUTIVE_FAILURES}
     assert raised(False) == {1: kinds.ALERT_KIND_FAILURE}
+
+
+def test_a_timeout_and_the_failure_that_it_is_read_differently():
+    told = [
+        rules.describe(kind, "a/j", runs.TIMED_OUT, 1, "timed out after 1s")
+        for kind in (kinds.ALERT_KIND_TIMEOUT, kinds.ALERT_KIND_FAILURE)
+    ]
+    assert told == ["a/j timed out after 1s", "a/j failed: timed out after 1s"]
 
 
 def test_a_burst_is_one_alert_and_then_a_digest_a_minute_until_a_quiet_one():

@@ -63,11 +63,10 @@ async def _post(url: str, alert: Alert) -> None:
     headers = {"Content-Type": "application/json", "Idempotency-Key": alert.id, "User-Agent": "tickwell"}
     try:
         async with (
-            aiohttp.ClientSession(trust_env=True) as session,
+            aiohttp.ClientSession(trust_env=True, max_field_size=limits.HTTP_RESPONSE_BYTES) as session,
             session.post(url, data=body, headers=headers, allow_redirects=False) as response,
         ):
-            if response.status // 100 != 2:
-                raise Undelivered(f"HTTP {response.status}")
+            status = response.status
     except aiohttp.ClientSSLError:
         raise Undelivered("TLS failed; check the server's certificate") from None
     except aiohttp.ClientConnectorDNSError:
@@ -76,8 +75,11 @@ async def _post(url: str, alert: Alert) -> None:
         raise Undelivered(os.strerror(error.errno) if error.errno else "the connection failed") from None
     except ValueError:
         raise Undelivered("its URL is not valid") from None
-    except aiohttp.ClientError as error:
+    except Exception as error:
+        # Not only ClientError: whatever escaped here would stop every other channel too.
         raise Undelivered(f"no valid HTTP response ({type(error).__name__})") from None
+    if status // 100 != 2:
+        raise Undelivered(f"HTTP {status}")
 
 
 def _notify(url: str, alert: Alert) -> None:

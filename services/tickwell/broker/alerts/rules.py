@@ -17,8 +17,6 @@ _LATE_MS = 30 * times.SECOND_MS
 _SUMMARY_LINES = 10
 _MOST_RETRY_SECONDS = 30
 
-_ENDINGS: dict[int, str] = {runs.FAILED: "failed", runs.TIMED_OUT: "timed out", runs.LOST: "was lost"}
-
 
 def kind_name(kind: int) -> str:
     return AlertKind.Name(AlertKind.ValueType(kind)).removeprefix("ALERT_KIND_").lower()
@@ -45,8 +43,12 @@ def describe(kind: int, job: str, state: int, number: int, reason: str) -> str:
         what = f"has failed {number} times in a row"
     elif kind == kinds.ALERT_KIND_MISSED:
         what = f"missed {_counted(number, 'occurrence')}"
+    elif kind == kinds.ALERT_KIND_TIMEOUT:
+        what = "timed out"
+        if reason.startswith(what):
+            return f"{job} {reason}"
     else:
-        what = _ENDINGS[state]
+        what = "was lost" if state == runs.LOST else "failed"
     return f"{job} {what}: {reason}" if reason else f"{job} {what}"
 
 

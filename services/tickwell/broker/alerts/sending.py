@@ -18,6 +18,7 @@ from tickwell.broker.history.waits import pause
 from tickwell.model.errors import NotFound
 from tickwell.model.names import quoted, suggest
 from tickwell.model.times import now_ms, timestamp_ms, to_timestamp
+from tickwell.rpc.tasks import cancel
 from tickwell.rpc.telemetry import meter
 from tickwell.store import keys
 from tickwell.v1.alert_pb2 import Alert
@@ -80,7 +81,7 @@ class Alerts:
 
     async def _lead(self) -> None:
         workers: dict[str, asyncio.Task[None]] = {}
-        async with asyncio.TaskGroup() as tasks:
+        try:
             while True:
                 self._news.clear()
                 alone = self._database.sql.kind == "sqlite"
@@ -88,12 +89,15 @@ class Alerts:
                     channels = await self._database.read(outbox.channels_with_work)
                 except HistoryDown:
                     channels, alone = [], False
-                workers = {channel: task for channel, task in workers.items() if not task.done()}
+                for channel in [channel for channel, task in workers.items() if task.done()]:
+                    workers.pop(channel).result()
                 for channel in set(channels) - workers.keys():
-                    workers[channel] = tasks.create_task(self._serve(channel))
+                    workers[channel] = asyncio.create_task(self._serve(channel))
                     # It may have found its queue empty just before this wake.
                     workers[channel].add_done_callback(lambda _: self.wake())
                 await pause(None if alone else _POLL_SECONDS, self._news)
+        finally:
+            await cancel(workers.values())
 
     async def _serve(self, channel: str) -> None:
         """Returns when nothing waits for the channel."""

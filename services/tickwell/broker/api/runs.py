@@ -16,7 +16,7 @@ from tickwell.broker.history.waits import pause
 from tickwell.broker.triggers import checked_request_id
 from tickwell.internal.v1.control_pb2 import ListLiveRunsRequest, LiveRuns, OpenRunsRequest, StopRunRequest
 from tickwell.model import runs
-from tickwell.model.errors import FailedPrecondition, Unavailable
+from tickwell.model.errors import FailedPrecondition, PermissionDenied, Unavailable
 from tickwell.model.runs import RunId
 from tickwell.model.times import now_ms, timestamp_ms
 from tickwell.rpc.access import caller
@@ -133,7 +133,13 @@ class RunServicer(RunServiceServicer):
                 await self._broker.catalog.fresh()
             if not (job := await self._history.job_of(key.uid)):
                 raise no_such_run(key)
-            caller().require(app_of(job))
+            if not caller().sees(app_of(job)):
+                # Ids are easy to guess, so the refusal does not name the app.
+                raise PermissionDenied(
+                    f"token {caller().name} is limited to {', '.join(sorted(caller().apps))}: "
+                    f"use one that covers the app of run {key}",
+                    reason="APP_NOT_COVERED",
+                )
         return key
 
     async def _archived(self, key: RunId) -> Run | None:

@@ -1,5 +1,6 @@
 """The broker's gRPC server: every servicer, and the record of who changed what."""
 
+from collections.abc import Awaitable
 from typing import Any
 
 from tickwell.broker.api.alerts import AlertServicer
@@ -34,9 +35,12 @@ from tickwell.v1.token_pb2_grpc import add_TokenServiceServicer_to_server
 
 
 def build_server(broker: Broker) -> Server:
-    def audit(caller: Caller, method: str, request: Any) -> None:
-        if not getattr(request, "dry_run", False):
-            broker.history.audit(caller, method, target_of(request))
+    def audit(caller: Caller, method: str, request: Any) -> Awaitable[None] | None:
+        if getattr(request, "dry_run", False):
+            return None
+        broker.history.audit(caller, method, target_of(request))
+        # Jobs and runs are written by the thousand. Any other call waits for its event to be stored.
+        return None if method.split()[0].endswith(("Job", "Jobs", "Run")) else broker.history.store_audit()
 
     options = broker.options
     server = Server(options.listen, options.tls, broker.tokens, lambda: broker.cluster.secret, audit)

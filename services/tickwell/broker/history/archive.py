@@ -29,7 +29,7 @@ from tickwell.store.journal import Record
 _LOOSE_BATCHES = 256  # then they are merged, so that a quiet hour is quick to load
 _LOOSE_ROWS = 100_000
 _GAPS = 1000
-_INTRODUCED_AT_ONCE = 30_000
+_INTRODUCED_AT_ONCE = 10_000
 # The sweep that ends first after a gap may have begun before it.
 _MENDING_SWEEPS = 2
 
@@ -107,8 +107,8 @@ class Archive:
             yield conn
         self.state, self._new_labels, self._new_names = state, [], []
 
-    def introduce(self) -> None:
-        """Looks up some more jobs before they run. In order of uid, that is far cheaper than later."""
+    def introduce(self) -> bool:
+        """Looks up some jobs before they run, which is far cheaper in order of uid. True if more remain."""
         catalog, first = self.jobs.catalog, self._introduced
         self._introduced = min(catalog.next_uid, first + _INTRODUCED_AT_ONCE)
         if known := list(filter(catalog.key_of, range(first, self._introduced))):
@@ -117,6 +117,7 @@ class Archive:
         if self._new_names:
             with self.writing(self.state, durable=False):
                 pass
+        return self._introduced < catalog.next_uid
 
     def append(self, batch: Sequence[Record], now: int) -> Rows:
         """Archives consecutive entries."""

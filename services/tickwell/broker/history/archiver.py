@@ -114,7 +114,7 @@ class _Term:
 
     async def run(self) -> None:
         """Ends as soon as any part does."""
-        parts = (self._feed, self._commit, self._tend, self._publish, self._await_rewind)
+        parts = (self._feed, self._commit, self._tend, self._introduce, self._publish, self._await_rewind)
         tasks = {asyncio.create_task(part()) for part in parts}
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -164,6 +164,13 @@ class _Term:
             if durable != self._durable:
                 self._durable = durable
                 self._synced.set()
+
+    async def _introduce(self) -> None:
+        """While jobs wait to be looked up, it takes half of the time."""
+        while True:
+            began = time.monotonic()
+            more = await self._work(self._archive.introduce)
+            await asyncio.sleep(time.monotonic() - began if more else _TEND_SECONDS)
 
     async def _publish(self) -> None:
         """Tells the scheduler what it may truncate. A position means nothing in another generation."""
@@ -215,6 +222,5 @@ class _Term:
             with archive.writing(archive.state, durable=False) as conn:
                 self._series.flush(conn, now)
                 archive.raiser.flush(conn, now)
-        archive.introduce()
         self._retention.tend(now)
         return self._durable if archive.journal_position == self._durable else archive.sync()

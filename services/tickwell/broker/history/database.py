@@ -124,8 +124,9 @@ class Database:
         # Uids mean other jobs in another cluster, so its runs must not be shown as this one's.
         if not isinstance(self.sql, Sqlite):
             raise FailedPrecondition(
-                f"{self.sql.address} holds the history of another cluster; give this one a database of its "
-                "own, or drop the tickwell_* tables",
+                f"{self.sql.address} holds the history of another cluster; check --etcd and --prefix, and "
+                "for a new cluster, even one that a backup is to be restored to, give --history an empty "
+                "database or drop the tickwell_* tables",
                 reason="FOREIGN_HISTORY",
                 field="history",
             )

@@ -16,12 +16,11 @@ from tickwell.v1.token_pb2 import AuditEvent, ListAuditEventsResponse
 
 log = logging.getLogger(__name__)
 
-_TARGET_LENGTH = 500
 _GATHER_SECONDS = 0.1
 
 
 class Audit:
-    """Events are written in groups, just after their calls have returned."""
+    """An event is written at once, and those that follow it closely in groups."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -33,17 +32,17 @@ class Audit:
         if len(self._waiting) >= limits.AUDIT_EVENTS:
             self._dropped += 1
             return
-        self._waiting.append((now_ms(), actor, action, target[:_TARGET_LENGTH]))
+        self._waiting.append((now_ms(), actor, action, target[: limits.AUDIT_TARGET_LENGTH]))
         self._arrived.set()
 
     async def run(self) -> None:
         while True:
             await self._arrived.wait()
-            await asyncio.sleep(_GATHER_SECONDS)
             try:
                 await self.flush()
             except HistoryDown:
                 await asyncio.sleep(1)
+            await asyncio.sleep(_GATHER_SECONDS)
 
     async def flush(self) -> None:
         # A write goes on when its caller is cancelled, and must then still be struck off.

@@ -12,23 +12,25 @@ from sqlalchemy import Connection, select
 
 from tickwell.broker.history import packing, schema
 from tickwell.broker.history import rows as r
-from tickwell.broker.history.packing import Ints
+from tickwell.broker.history.packing import Ints, Mask
 from tickwell.broker.history.rows import Rows
+from tickwell.internal.v1.journal_pb2 import FinishedDetail
+from tickwell.model.runs import LOST, MISSED
 from tickwell.model.times import to_timestamp
-from tickwell.rpc.telemetry import meter
+from tickwell.rpc.telemetry import Gauge, meter
 from tickwell.v1.cluster_pb2 import Throughput
-from tickwell.v1.run_pb2 import RunState
+from tickwell.v1.run_pb2 import TRIGGER_BACKFILL, TRIGGER_RETRY, RunState
 
 STEP_MS = 5000
 STEPS = 180
 _SETTLE_MS = 200  # for a step's last runs to be archived
 _BINS_A_DOUBLING = 8
-_NEVER_STARTED = 255  # the last bin
+_UNTIMED = 255  # the last bin, of runs that never started or were not meant to start when due
 _APP_SHIFT, _STEP_SHIFT = 9, 31
 _CODES = 1 << _APP_SHIFT
 
 _finished = meter.create_counter("tickwell.runs.finished", description="Runs that have ended, by state.")
-_lateness = meter.create_gauge(
+_lateness = Gauge(
     "tickwell.runs.lateness", "s", "From due to started, for the runs that ended in the last five seconds."
 )
 _STATES = {state: {"state": name.removeprefix("RUN_STATE_").lower()} for name, state in RunState.items()}
@@ -39,6 +41,8 @@ class Series:
         self._counted: list[Ints] = []  # codes, with their step, over their counts
         self._flushed_step = 0
         self._quiet = True
+        for state in (LOST, MISSED):  # Prometheus sees no increase in a counter's first sample.
+            _finished.add(0, _STATES[state])
 
     def add(self, rows: Rows) -> None:
         if not rows.size:
@@ -48,8 +52,8 @@ class Series:
             if count:
                 _finished.add(int(count), _STATES[RunState.ValueType(state)])
         scaled = np.log2(np.maximum(table[r.LATENESS], 0).astype(np.float32) + 1) * _BINS_A_DOUBLING
-        bins = np.minimum(scaled.round().astype(np.int64), _NEVER_STARTED - 1)
-        bins[table[r.NEVER_STARTED] > 0] = _NEVER_STARTED
+        bins = np.minimum(scaled.round().astype(np.int64), _UNTIMED - 1)
+        bins[(table[r.NEVER_STARTED] > 0) | _repeats(rows)] = _UNTIMED
         codes = rows.ended // STEP_MS << _STEP_SHIFT | table[r.APP] << _APP_SHIFT | bins << 1
         codes |= r.OUTCOME[table[r.STATE]] == r.FAILURE
         self._counted.append(np.stack(np.unique(codes, return_counts=True)))
@@ -98,6 +102,14 @@ def read(conn: Connection, apps: Collection[int] | None, now: int) -> list[Throu
     return points
 
 
+def _repeats(rows: Rows) -> Mask:
+    """Later attempts, retries and backfills: their instant is long past by design."""
+    details = map(FinishedDetail.FromString, rows.details)
+    repeats = [each.attempt > 1 or each.trigger in (TRIGGER_BACKFILL, TRIGGER_RETRY) for each in details]
+    mask: Mask = np.array([False, *repeats])[rows.table[r.DETAIL]]
+    return mask
+
+
 def _open_step(now: int) -> int:
     return (now - _SETTLE_MS) // STEP_MS
 
@@ -108,5 +120,5 @@ def _histogram(counted: Ints) -> Ints:
 
 def _quantile(histogram: Ints, quantile: float) -> float:
     """In milliseconds."""
-    started = (histogram[::2] + histogram[1::2])[:_NEVER_STARTED].cumsum()
+    started = (histogram[::2] + histogram[1::2])[:_UNTIMED].cumsum()
     return round(float(2 ** (int(started.searchsorted(quantile * started[-1])) / _BINS_A_DOUBLING)) - 1, 1)
