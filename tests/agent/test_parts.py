@@ -12,7 +12,7 @@ import pytest
 from harness import async_eventually
 from tickwell import InvalidArgument, LimitExceeded, Map, Unavailable, gauge, handler
 from tickwell.agent import values
-from tickwell.agent.context import Result, gauges, sample_context
+from tickwell.agent.context import Context, Result, gauges, sample_context
 from tickwell.agent.core import Core
 from tickwell.agent.handlers import load_modules, registry
 from tickwell.agent.load import Cgroups
@@ -23,7 +23,7 @@ from tickwell.agent.pool import Pool
 from tickwell.agent.secrets import Secrets
 from tickwell.agent.service import AgentOptions
 from tickwell.agent.settings import LAPSE_SECONDS, Applied
-from tickwell.agent.task import Ending, Host, TaskFailure
+from tickwell.agent.task import Ending, Host, Spec, Task, TaskFailure
 from tickwell.internal.v1.dispatch_pb2 import OUTCOME_FAILED, Assignment, Gate
 from tickwell.internal.v1.uplink_pb2 import Settings
 from tickwell.model import limits
@@ -262,3 +262,8 @@ def test_cgroup_limits_are_found(tmp_path, files):
     cgroups = Cgroups(tmp_path, tmp_path / "membership")
     assert (cgroups.cpu.amount, cgroups.cpu_seconds()) == (0.5, 3)
     assert (cgroups.memory.amount, cgroups.memory_bytes()) == (1000, 500)
+
+
+def test_params_keep_integers_of_any_size():
+    task = Task(1, Spec(Host(), b"", ""), "app/job", f'{{"id": {2**70 + 1}}}', 1, 1)
+    assert Context(task).params == {"id": 2**70 + 1}

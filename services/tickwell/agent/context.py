@@ -1,12 +1,11 @@
 """What a handler is told of its task. Nothing is worked out until it is asked for."""
 
+import json
 import logging
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
-
-import orjson
 
 from tickwell.model import limits
 from tickwell.model.errors import InvalidArgument, LimitExceeded
@@ -114,7 +113,7 @@ class Context:
     def params(self) -> Any:
         """The job's or the trigger's JSON; an empty dict if there is none."""
         if not hasattr(self, "_params"):
-            self._params: Any = orjson.loads(self._task.params) if self._task.params else {}
+            self._params: Any = json.loads(self._task.params) if self._task.params else {}
         return self._params
 
     @property
@@ -184,4 +183,4 @@ def sample_context(
 
 
 def _decode(text: str) -> Any:
-    return orjson.loads(text) if text else None
+    return json.loads(text) if text else None
