@@ -76,6 +76,11 @@ def test_waiting_exits_as_the_run_did(tickwell, app):
     [run] = tickwell.json("run", "list", f"{app}/slow")
     tickwell("run", "cancel", run["id"])
 
+    tickwell("job", "create", f"{app}/noisy", "--shell", "seq 101 130; exit 3")
+    done = tickwell.attempt("job", "run", f"{app}/noisy", "--wait")
+    assert (done.code, done.err.count("\n")) == (1, 1)
+    assert done.out.endswith("):\n" + "".join(f"{n}\n" for n in range(111, 131)))
+
     grid = "--handler", "split", "--distribution", "grid", "--reduce", "total", "--params", '{"count": 10}'
     tickwell("job", "create", f"{app}/grid", *grid)
     shown = tickwell("job", "run", f"{app}/grid", "--wait")

@@ -116,6 +116,7 @@ def test_refusals_name_a_remedy(expression, remedy):
         ("0 5 13 * 5", "At 05:00 on the 13th of the month and on Friday"),
         ("0 5 1-7 * */7", "At 05:00 on the 1st to 7th of the month if it is Sunday"),
         ("0 0 * 6-8 *", "At 00:00 every day in June to August"),
+        ("5 0 6 6,12 *", "At 00:05 on the 6th of June and December"),
         ("0 0 9 L-2 * ?", "At 09:00 on the 3rd last day of the month"),
         ("0 30 17 ? * 6L 2028", "At 17:30 on the last Friday of the month, in 2028"),
     ],

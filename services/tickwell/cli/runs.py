@@ -4,6 +4,7 @@ import codecs
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any, get_args
 
@@ -21,11 +22,14 @@ from tickwell.cli.commands import (
     options,
     split_commas,
 )
-from tickwell.model.errors import InvalidArgument
+from tickwell.model.errors import InvalidArgument, Unavailable
 from tickwell.model.times import parse_duration
 from tickwell.sdk.blocking import RunHandle
 from tickwell.sdk.runs import LogChunk, RunFailed
 from tickwell.v1.records import Attempt, Run, RunState, Task
+
+_LINES_SHOWN = 20
+_LINE_LENGTH = 500
 
 
 def _took(work: Run | Task | Attempt) -> str | None:
@@ -165,15 +169,35 @@ def report_opened(handle: RunHandle, wait: bool, timeout_ms: int | None) -> None
         return
     run = _wait(handle, None if timeout_ms is None else timeout_ms / 1000)
     output.show(run, _describe)
+    if not output.wants_json() and sum(level.total for level in run.levels) == 1:
+        with suppress(Unavailable):  # The exit code is the run's.
+            _show_end_of_output(handle)
     if run.state != "succeeded":
         raise RunFailed(run)
+
+
+def _show_end_of_output(handle: RunHandle) -> None:
+    lines = "".join(text for _, text in _decoded(handle.logs())).replace("\r\n", "\n").rstrip().split("\n")
+    if len(lines) > _LINES_SHOWN:
+        output.say(f"\nOutput, the last {_LINES_SHOWN} lines (all of it: tickwell run logs {handle.id}):")
+    elif any(lines):
+        output.say("\nOutput:")
+    else:
+        return
+    for line in lines[-_LINES_SHOWN:]:
+        output.say(output.shorten(line, _LINE_LENGTH))
 
 
 def _wait(handle: RunHandle, timeout: float | None) -> Run:
     told = ""
     with output.progress_bars() as show_bars:
         for run in handle.watch(timeout):
-            if run.state == "queued" and run.reason not in ("", told):
+            # Being on its way to an agent is no wait.
+            if (
+                run.state == "queued"
+                and run.reason not in ("", told)
+                and not run.reason.startswith("sent to")
+            ):
                 output.note(f"Run {run.id} waits: {(told := run.reason)}")
             levels = {level.name: (level.succeeded + level.failed, level.total) for level in run.levels}
             show_bars(levels or {run.state: (0, None)})

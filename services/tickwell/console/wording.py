@@ -91,7 +91,8 @@ def span(ms: float) -> str:
 def relative(time: datetime, now: datetime) -> str:
     seconds = round((time - now).total_seconds())
     ms = abs(seconds) * SECOND_MS
-    text = span(ms - ms % MINUTE_MS if ms >= 10 * MINUTE_MS else ms)
+    grain = DAY_MS if ms >= 10 * DAY_MS else MINUTE_MS if ms >= 10 * MINUTE_MS else SECOND_MS
+    text = span(ms - ms % grain)
     return "now" if not seconds else f"in {text}" if seconds > 0 else f"{text} ago"
 
 

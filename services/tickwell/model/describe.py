@@ -117,18 +117,20 @@ def _dates(dates: Dates) -> str:
     weekdays = [_ranges(monday_first, lambda n: WEEKDAY_NAMES[n % 7])] if dates.weekdays else []
     weekdays += map(_weekday_rule, dates.weekday_rules)
     any_day, any_weekday = dates.days == ALL_DAYS, dates.weekdays == ALL_WEEKDAYS
+    months = "" if dates.months == ALL_MONTHS else _ranges(dates.months, lambda n: MONTH_NAMES[n - 1])
     parts = []
     if (any_day or any_weekday) if dates.either else (any_day and any_weekday):
         pass
     elif any_day:
         parts.append(f"on {_join(weekdays)}")
     elif any_weekday:
-        parts.append(f"on {_join(days)} of the month")
+        parts.append(f"on {_join(days)} of {months or 'the month'}")
+        months = ""
     else:
         link = "and on" if dates.either else "if it is"
         parts.append(f"on {_join(days)} of the month {link} {_join(weekdays)}")
-    if dates.months != ALL_MONTHS:
-        parts.append(f"in {_ranges(dates.months, lambda n: MONTH_NAMES[n - 1])}")
+    if months:
+        parts.append(f"in {months}")
     if dates.years:
         parts.append(f"in {_ranges(dates.years, str)}")
     return ", ".join(parts)
