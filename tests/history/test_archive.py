@@ -223,6 +223,7 @@ async def test_retention_by_size_frees_the_disk(stage, address, tmp_path, monkey
         await async_eventually(freed)
         assert ids(await rig.listed()) == [str(Ended(uid, now + n).id) for n in (5, 4)]
         assert len((await rig.stats("a/j")).recent) == 6
+        assert await rig.recent_states("a/j") == {uid: [runs.SUCCEEDED] * 6}
 
 
 async def test_a_gap_is_shown_and_totals_are_mended_on_top_of_a_restore(stage, address):

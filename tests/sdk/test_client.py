@@ -170,6 +170,17 @@ def test_a_copy_with_another_token(client, app):
         viewer.status()
 
 
+def test_recent_states_are_newest_first_and_keep_to_a_token_s_apps(server, client, app):
+    for command in ("true", "false"):
+        client.jobs.put(f"{app}/a", shell=command)
+        client.jobs.run(f"{app}/a").wait(20)
+    client.jobs.put(f"{app}/b", shell="true")
+    found = client.jobs.recent_states(f"{app}/{name}" for name in "abc")
+    assert found == {f"{app}/a": ["failed", "succeeded"], f"{app}/b": []}
+    with pytest.raises(tickwell.PermissionDenied):
+        server.client(server.new_token(app, "viewer", "other")).jobs.recent_states([f"{app}/a"])
+
+
 def test_threads_share_a_client(client, app):
     with ThreadPoolExecutor(8) as threads:
         made = list(
