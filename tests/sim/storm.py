@@ -140,6 +140,8 @@ class Storm:
 
     def fault_scheduler_crash(self):
         node = self._any_scheduler()
+        # Its agents learn of the death when the stall ends, and until then are cut off from its restart.
+        self.harmed_agents |= node.stalled_until > time.monotonic()
         node.kill()
         if self.chance.random() < 0.5:
             self.world.keys.revoke(node.election.me.lease)
