@@ -91,7 +91,8 @@ class Sqlite:
         with self._writing, self.engine.connect() as conn:
             driver: Any = conn.connection.driver_connection
             # Only a script is stepped to its end, and each step frees one page.
-            driver.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(PASSIVE)")
+            # The file shrinks at a checkpoint, which must wait for readers or it may not happen at all.
+            driver.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(FULL)")
 
     def set_aside(self, generation: str) -> Path:
         """Moves another cluster's history out of the way, and says where to."""
