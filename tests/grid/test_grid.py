@@ -90,6 +90,7 @@ def test_an_agent_killed_in_mid_run_costs_nothing_under_task_retries(site):
     handle = site.start("bereft", LARGE | {"stuck_on": "s2"}, task_retries=1, retry_delay="100ms")
     eventually(lambda: len(site.notes("bereft", "began")) >= 3, what="tasks that s2 cannot finish")
     site.cluster.agents["s2"].kill(children=True)
+    (site.cluster.folder / "default-bereft.release").touch()  # or it would stick on other first attempts
     # Its next incarnation ends its tasks at once, where silence would take 15 s.
     site.cluster.agents["s2"].start()
     run = handle.wait(60)

@@ -101,7 +101,7 @@ async def test_a_method_that_no_one_has_opened_is_closed_even_to_an_admin(runnin
 
 async def test_errors_arrive_with_their_kind_reason_and_field(running, issue):
     secret = await issue("a")
-    for kind in errors.TickwellError.__subclasses__():
+    for kind in (one for one in errors.TickwellError.__subclasses__() if one.__module__ == errors.__name__):
         running.jobs.failure = kind("né: do this", reason="WHY", field="jobs[7].cron")
         error = await refusal(running.get(secret))
         assert (error.code, error.message, error.reason, error.field) == (

@@ -154,14 +154,20 @@ def test_the_cap_never_takes_what_is_not_checkpointed():
     assert first_to_keep(floor=90, archived=70, marks=marks, cap=5000) == 71
 
 
+@pytest.mark.parametrize("away", [0, 5])
 @simulated
-async def test_a_frozen_earlier_incarnation_does_not_take_its_name_back_at_a_takeover(world):
+async def test_a_frozen_earlier_incarnation_does_not_take_its_name_back_at_a_takeover(world, away):
     await world.start(TWO)
     world.agents["s1"].freeze(900)
     await sleep(20)
     world.agent("s1")
     run = await world.trigger(await world.put("job", params={"ms": 10_000}))
     await sleep(2)
+    if away:  # so that the new holder sees only the earlier one
+        world.agents["s1"].freeze(away)
+        for stream in world.agents["s1"].streams.values():
+            stream.drop()
+        await sleep(0.1)
     world.crash_holder()
     assert (await world.outcome(run)).state == "succeeded"
 

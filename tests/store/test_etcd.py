@@ -160,10 +160,14 @@ async def test_a_full_etcd_says_so_and_is_reclaimed(tmp_path, connect):
 async def test_an_etcd_full_of_live_keys_is_reclaimed_once_they_are_deleted(tmp_path, connect):
     with Etcd(tmp_path, flags=[f"--quota-backend-bytes={8 * MIB}"]) as server:
         store = await connect(server.options("/full/"))
-        with pytest.raises(StoreFull):
-            for n in range(1000):
-                await store.txn({}, [Put(f"k/{n}", bytes(MIB))])
-        assert not await store.reclaim()
+        # The first alarm may come while pages that it has freed make up part of the size.
+        for attempt in range(8):
+            with pytest.raises(StoreFull):
+                for n in range(1000):
+                    await store.txn({}, [Put(f"k/{attempt}-{n}", bytes(MIB))])
+            if not await store.reclaim():
+                break
+        assert (await store.usage()).full
         server.delete("/full/k/")
         assert await store.reclaim()
         assert (await store.txn({}, [Put("a", b"")])).succeeded

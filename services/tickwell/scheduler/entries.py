@@ -15,7 +15,7 @@ class _Agents(dict[Agent | None, int]):
         self._entry = entry
 
     def __missing__(self, agent: Agent) -> int:
-        self._entry.agents.add(name=agent.name, incarnation=agent.incarnation)
+        self._entry.agents.add(name=agent.name, incarnation=agent.incarnation, started_at=agent.started_at)
         number = self[agent] = len(self)
         return number
 

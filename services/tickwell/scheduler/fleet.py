@@ -45,9 +45,10 @@ class Mail:
 class Agent:
     """One incarnation of an agent. It outlives its streams, until it has been silent for too long."""
 
-    def __init__(self, name: str, incarnation: str, heard: int) -> None:
+    def __init__(self, name: str, incarnation: str, started_at: int, heard: int) -> None:
         self.name = name
         self.incarnation = incarnation
+        self.started_at = started_at
         self.salt = crc32(name.encode())
         self.heard = heard  # by State.awake
         self.vouched = heard  # when its helper process last said that it is alive but cannot speak

@@ -14,7 +14,7 @@ from tickwell.scheduler.catalog import Catalog
 M = TypeVar("M", bound=Message)
 
 Key = tuple[int, int, int]  # uid, at, seq
-AgentId = tuple[str, str] | None  # name, incarnation
+AgentId = tuple[str, str, int] | None  # name, incarnation, when it started
 Row = tuple[AgentId, int, journal_pb2.OpenDetail | None]
 
 
@@ -33,7 +33,7 @@ class Ledger:
     def apply(self, position: int, entry: journal_pb2.Entry) -> None:
         self.position, self.time = position, entry.time
         self.counters.CopyFrom(entry.counters)
-        agents: list[AgentId] = [None, *((agent.name, agent.incarnation) for agent in entry.agents)]
+        agents: list[AgentId] = [None, *((one.name, one.incarnation, one.started_at) for one in entry.agents)]
         if entry.HasField("finished"):
             self._finish(entry.finished)
         self._close([(key.uid, key.at, key.seq) for key in entry.released])

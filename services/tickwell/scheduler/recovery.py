@@ -76,16 +76,16 @@ def _detail(row: journal_pb2.OpenDetail, seq: int) -> Detail:
     )
 
 
-def _agent(state: State, who: tuple[str, str]) -> Agent:
-    name, incarnation = who
+def _agent(state: State, who: tuple[str, str, int]) -> Agent:
+    name, incarnation, started_at = who
     agent = state.agents.get(name)
     if agent is None:
-        agent = state.agents[name] = Agent(name, incarnation, state.awake)
+        agent = state.agents[name] = Agent(name, incarnation, started_at, state.awake)
     assert agent.incarnation == incarnation, "an incarnation's tasks end before the next has any"
     return agent
 
 
-def _hold(state: State, task: Task, lane: Lane, who: tuple[str, str], number: int) -> None:
+def _hold(state: State, task: Task, lane: Lane, who: tuple[str, str, int], number: int) -> None:
     agent = task.agent = _agent(state, who)
     task.lane, task.number = lane, number
     agent.tasks[number] = task

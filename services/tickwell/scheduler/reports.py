@@ -24,7 +24,9 @@ def attach(state: State, link: Link) -> None:
     hello = link.hello
     agent = state.agents.get(hello.name)
     if agent is not None and agent.incarnation != hello.incarnation:
-        if agent.link is not None and state.awake - max(agent.heard, agent.vouched) < ANSWERS_MS:
+        answers = agent.link is not None and state.awake - max(agent.heard, agent.vouched) < ANSWERS_MS
+        # The stream of an earlier incarnation may outlive it, and says nothing about the later one.
+        if answers or hello.started_at < agent.started_at:
             link.close(
                 AlreadyExists(
                     f"an agent named {hello.name} is running already; give this one another --name",
@@ -35,7 +37,7 @@ def attach(state: State, link: Link) -> None:
         lose(state, agent, f"its agent on {agent.name} was restarted")
         agent = None
     if agent is None:
-        agent = state.agents[hello.name] = Agent(hello.name, hello.incarnation, state.awake)
+        agent = state.agents[hello.name] = Agent(hello.name, hello.incarnation, hello.started_at, state.awake)
     if agent.link is not None:
         agent.link.close(Unavailable("a newer stream has replaced this one"))
     agent.link, agent.heard, agent.handlers = link, state.awake, frozenset(hello.handlers)
