@@ -10,7 +10,16 @@ from harness import async_eventually
 from tickwell.internal.v1.stored_pb2 import Cluster
 from tickwell.model.errors import FailedPrecondition, InvalidArgument, LimitExceeded, Unavailable
 from tickwell.store import keys
-from tickwell.store.base import MAX_OPS, MAX_REQUEST_BYTES, Compacted, Delete, Item, LeaseGone, Put
+from tickwell.store.base import (
+    MAX_COMPARES,
+    MAX_OPS,
+    MAX_REQUEST_BYTES,
+    Compacted,
+    Delete,
+    Item,
+    LeaseGone,
+    Put,
+)
 from tickwell.store.cluster import FORMAT, await_new_generation, join
 from tickwell.store.lease import Lease
 
@@ -63,11 +72,12 @@ async def test_one_of_many_racing_writers_wins(store):
 
 async def test_limits_hold_just_past_their_edges(store):
     ops = [Put(f"k{n}", b"") for n in range(MAX_OPS + 1)]
-    assert (await store.txn({}, ops[:-1])).succeeded
+    absent = {f"c{n}": 0 for n in range(MAX_COMPARES)}
+    assert (await store.txn(absent, ops[:-1])).succeeded
     with pytest.raises(LimitExceeded):
         await store.txn({}, ops)
     with pytest.raises(LimitExceeded):
-        await store.txn({op.key: 0 for op in ops})
+        await store.txn(absent | {"more": 0})
     assert await put(store, "large", bytes(MAX_REQUEST_BYTES - 1024))
     for size in (MAX_REQUEST_BYTES + 1, 2 * MAX_REQUEST_BYTES):
         with pytest.raises(LimitExceeded):

@@ -110,7 +110,7 @@ class Writer:
         try:
             await self._catalog.reach(0)
             draft = Draft(self._catalog, now_ms())
-            while self._queue and not _is_full(draft) and len(taken) < 4 * MAX_OPS:
+            while self._queue and not _is_full(draft) and len(taken) < MAX_OPS:
                 work = self._queue.popleft()
                 if not work.done.cancelled():
                     taken.append(work)
@@ -185,7 +185,7 @@ def _decide(draft: Draft, work: _Work) -> None:
     start = len(work.results)
     try:
         # Items that change nothing fill no transaction, so their number needs a bound of its own.
-        for item in work.items[start : start + 8 * MAX_OPS]:
+        for item in work.items[start : start + 2 * MAX_OPS]:
             work.decided.append(work.decide(draft, item))
             if _is_full(draft):
                 return

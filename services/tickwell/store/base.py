@@ -10,7 +10,8 @@ from typing import NamedTuple, Protocol
 
 from tickwell.model.errors import LimitExceeded
 
-MAX_OPS = 128
+MAX_OPS = 512
+MAX_COMPARES = 64
 MAX_REQUEST_BYTES = 1536 * 1024
 MAX_PAGE_BYTES = 64 * 1024 * 1024
 DEFAULT_QUOTA = 2 * 1024**3
@@ -67,6 +68,13 @@ class Usage(NamedTuple):
     in_use: int
     quota: int
     full: bool
+
+
+def check_counts(expect: dict[str, int], ops: Sequence[Put | Delete]) -> None:
+    if len(ops) > MAX_OPS or len(expect) > MAX_COMPARES:
+        raise LimitExceeded(
+            f"a transaction has over {MAX_OPS} operations or {MAX_COMPARES} compares: split it"
+        )
 
 
 class Store(Protocol):

@@ -16,7 +16,6 @@ from typing import Self, TypeVar
 
 from tickwell.model.errors import InvalidArgument, LimitExceeded, TickwellError, Unavailable
 from tickwell.store.base import (
-    MAX_OPS,
     MAX_REQUEST_BYTES,
     Delete,
     Item,
@@ -26,6 +25,7 @@ from tickwell.store.base import (
     Put,
     StoreFull,
     Usage,
+    check_counts,
 )
 from tickwell.store.disk import Disk
 from tickwell.store.versions import Versions
@@ -189,8 +189,7 @@ class EmbeddedStore:
 
 def _check_request(expect: dict[str, int], ops: Sequence[Put | Delete]) -> int:
     """Refuses what etcd would, and returns the request's size."""
-    if max(len(expect), len(ops)) > MAX_OPS:
-        raise LimitExceeded(f"a transaction has more than {MAX_OPS} operations: split it")
+    check_counts(expect, ops)
     puts = [op for op in ops if isinstance(op, Put)]
     size = sum(len(put.value) for put in puts)
     size += sum(len(key) + _OP_BYTES for key in (*expect, *expect, *(op.key for op in ops)))

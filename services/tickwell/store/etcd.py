@@ -30,6 +30,7 @@ from tickwell.store.base import (
     Put,
     StoreFull,
     Usage,
+    check_counts,
 )
 from tickwell.store.members import CALL_SECONDS, Member, Members, Send, cause_of
 from tickwell.store.open import StoreOptions
@@ -41,6 +42,7 @@ RENEW_SECONDS = 1.0  # leaves a 4 s lease the time to try every member
 SLOW_SECONDS = 30.0
 DEFRAGMENT_SECONDS = 300.0
 QUOTA_SECONDS = 60.0
+GROUP_OPS = 64  # with the compares, within what etcd allows a nested transaction
 SMALL_REQUEST_BYTES = 256 * 1024
 
 
@@ -99,14 +101,18 @@ class EtcdStore:
         for key, revision in expect.items():
             request.compare.add(key=self._key(key), target=rpc.Compare.MOD, mod_revision=revision)
             request.failure.add().request_range.key = self._key(key)
-        size = 0
-        for op in ops:
+        check_counts(expect, ops)
+        size, group = 0, request.success
+        for number, op in enumerate(ops):
+            # etcd takes 128 operations in one list, but counts a nested transaction as one.
+            if len(ops) > GROUP_OPS and not number % GROUP_OPS:
+                group = request.success.add().request_txn.success
             if isinstance(op, Put):
-                put = request.success.add().request_put
+                put = group.add().request_put
                 put.key, put.value, put.lease = self._key(op.key), op.value, op.lease
                 size += len(op.value)
             else:
-                delete = request.success.add().request_delete_range
+                delete = group.add().request_delete_range
                 delete.key, delete.range_end = self._key(op.key), self._key(op.end) if op.end else b""
                 size += SMALL_REQUEST_BYTES if op.end else 0
         response = await self._call(

@@ -17,7 +17,7 @@ from tickwell.internal.v1.directory_pb2 import ServerState
 from tickwell.internal.v1.dispatch_pb2 import Hello
 from tickwell.model.errors import Unavailable
 from tickwell.store import keys
-from tickwell.store.base import MAX_OPS, Delete, Item, Put, Store, StoreFull
+from tickwell.store.base import MAX_COMPARES, MAX_OPS, Delete, Item, Put, Store, StoreFull
 
 log = logging.getLogger(__name__)
 
@@ -93,7 +93,9 @@ class Ledger:
         batch: list[tuple[Post, Hello, bytes | None]] = []
         ops: list[Put | Delete] = []
         size = 0
-        while self._dirty and len(ops) + 2 <= MAX_OPS and size < _FULL_BYTES and len(batch) < MAX_OPS // 2:
+        while (
+            self._dirty and len(ops) + 2 <= MAX_OPS and size < _FULL_BYTES and len(batch) < MAX_COMPARES - 1
+        ):
             post = self._dirty.pop(next(iter(self._dirty)))
             state = None if post.forgotten else post.state.SerializeToString()
             batch.append((post, post.hello, state))
