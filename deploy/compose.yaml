@@ -14,6 +14,7 @@ x-etcd: &etcd
   restart: unless-stopped
   networks: [store]
   environment:
+    ETCD_SNAPSHOT_COUNT: "5000"
     ETCD_LISTEN_CLIENT_URLS: http://0.0.0.0:2379
     ETCD_LISTEN_PEER_URLS: http://0.0.0.0:2380
     ETCD_INITIAL_CLUSTER: etcd1=http://etcd1:2380,etcd2=http://etcd2:2380,etcd3=http://etcd3:2380

@@ -66,6 +66,7 @@ class Etcd:
                 f"--listen-peer-urls={member.peer_url}",
                 f"--initial-advertise-peer-urls={member.peer_url}",
                 "--initial-cluster=" + ",".join(f"{each.name}={each.peer_url}" for each in self.members),
+                "--snapshot-count=5000",  # as docs/operations.md advises
                 "--logger=zap",
                 "--log-level=warn",
                 *flags,

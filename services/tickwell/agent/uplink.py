@@ -56,6 +56,8 @@ class Uplink:
             began = time.monotonic()
             error = await self._join(address)
             refused = isinstance(error, REFUSALS)
+            if error.reason == "BROKER_LOADING":
+                give_up_at = time.monotonic() + connect_timeout
             if not self.joined.is_set():
                 overdue = time.monotonic() > give_up_at and attempt >= len(self._brokers)
                 if refused or overdue or isinstance(error, LimitExceeded):

@@ -25,6 +25,7 @@ from tickwell.broker.writer import Writer
 from tickwell.internal.v1.stored_pb2 import Cluster
 from tickwell.model.errors import Unavailable
 from tickwell.rpc.access import Tokens
+from tickwell.rpc.server import Server
 from tickwell.rpc.tasks import cancel
 from tickwell.store import keys
 from tickwell.store.base import Store
@@ -120,6 +121,8 @@ async def _serving(broker: Broker, parts: _Parts) -> AsyncIterator[tuple[str, st
         await stack.enter_async_context(parts.running(leadership.run(), broker.holder.run()))
         for ready in (leadership.admitted.wait, broker.holder.election.ready, broker.tokens.ready):
             await parts.watch(ready())
+        placeholder = await stack.enter_async_context(contextlib.AsyncExitStack())
+        await placeholder.enter_async_context(_loading(broker))
         await parts.watch(broker.catalog.ready())
 
         broker.history = History(broker)
@@ -138,12 +141,27 @@ async def _serving(broker: Broker, parts: _Parts) -> AsyncIterator[tuple[str, st
         )
 
         server = build_server(broker)
+        await placeholder.aclose()
         listen = await server.start()
         stack.push_async_callback(server.stop, _GRACE_SECONDS)
         http = await stack.enter_async_context(serve_http(broker, listen))
         stack.callback(broker.stopping.set)
         stack.callback(server.set_serving, False)
         yield listen, http
+
+
+@contextlib.asynccontextmanager
+async def _loading(broker: Broker) -> AsyncIterator[None]:
+    """A million jobs take a while to load. Meanwhile agents and clients learn that waiting will help."""
+    server = Server(broker.options.listen, broker.options.tls, broker.tokens, str)
+    server.refuse_all(
+        Unavailable("the broker is loading its jobs; try again shortly", reason="BROKER_LOADING")
+    )
+    await server.start()
+    try:
+        yield
+    finally:
+        await server.stop(0)
 
 
 async def _superseded(broker: Broker) -> None:

@@ -11,10 +11,11 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from tickwell.model.errors import FailedPrecondition
+from tickwell.model.errors import FailedPrecondition, TickwellError
 from tickwell.rpc.access import Tokens
 from tickwell.rpc.channels import SERVER_OPTIONS
 from tickwell.rpc.gate import Context, Gate, OnWrite
+from tickwell.rpc.status import to_status
 from tickwell.rpc.tls import Tls, join_address, split_address
 
 Servicer = TypeVar("Servicer")
@@ -67,6 +68,11 @@ class Server:
         self._server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(found.service, guarded)])
         self._health.services.append(found.service)
 
+    def refuse_all(self, error: TickwellError) -> None:
+        """Answers every call but health and reflection with an error, for a service that is not ready."""
+        self._server.add_generic_rpc_handlers([_Refusal(error)])
+        self.set_serving(False)
+
     async def start(self) -> str:
         """Returns the address, with the port that was bound."""
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
@@ -94,6 +100,21 @@ class Server:
     async def stop(self, grace: float | None) -> None:
         self.set_serving(False)
         await self._server.stop(grace)
+
+
+class _Refusal(grpc.GenericRpcHandler):
+    def __init__(self, error: TickwellError) -> None:
+        self._error = error
+
+    def service(self, details: Any) -> Any:
+        return (
+            None
+            if details.method.startswith("/grpc.")
+            else grpc.stream_stream_rpc_method_handler(self._refuse)
+        )
+
+    async def _refuse(self, _: object, context: Context) -> None:
+        await context.abort(*to_status(self._error))
 
 
 class _Health(health_pb2_grpc.HealthServicer):  # type: ignore[misc]
