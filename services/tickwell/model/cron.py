@@ -18,6 +18,7 @@ LAST = -1
 ALL_DAYS = bytes(range(1, 32))
 ALL_WEEKDAYS = bytes(range(7))
 ALL_MONTHS = bytes(range(1, 13))
+_BITS = [1 << day for day in range(32)]
 
 
 def weekday_of(day: int) -> int:
@@ -123,7 +124,7 @@ class Dates:
             index += 1
 
     def _mask(self, first_weekday: int, length: int) -> int:
-        by_day = -1 if self.days == ALL_DAYS else sum(1 << day for day in self.days)
+        by_day = -1 if self.days == ALL_DAYS else sum(map(_BITS.__getitem__, self.days))
         for day_rule in self.day_rules:
             by_day |= 1 << day_rule.find(first_weekday, length)
         by_weekday = _weekday_mask(self.weekdays, first_weekday)

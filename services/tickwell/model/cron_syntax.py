@@ -5,8 +5,8 @@ Fields are parsed once each and shared, so that many different expressions stay 
 """
 
 import re
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
 
 from tickwell.model import limits
 from tickwell.model.cron import LAST, Cron, Dates, DayRule, WeekdayRule
@@ -30,7 +30,8 @@ MACROS = {
 _CACHED = 16_384
 
 
-class _Field(NamedTuple):
+@dataclass(frozen=True, eq=False)  # a key of the caches, so it is hashed by identity
+class _Field:
     label: str
     low: int
     high: int
@@ -132,7 +133,9 @@ def _check_quartz_days(day: str, weekday: str, year: str) -> None:
 def _days(text: str, quartz: bool) -> tuple[bytes, tuple[DayRule, ...]]:
     plain, rules = [], []
     for term in text.split(","):
-        if match := re.fullmatch(r"L(?:-(\d+))?(W?)", term):
+        if term.isdigit():
+            plain.append(term)
+        elif match := re.fullmatch(r"L(?:-(\d+))?(W?)", term):
             back = _number(match[1] or "0", _Field("offset from the last day", 0, 30))
             rules.append(DayRule(-back, bool(match[2])))
         elif match := re.fullmatch(r"(\d+)W", term):
@@ -161,7 +164,8 @@ def _values(terms: list[str], field: _Field, quartz: bool) -> list[int]:
     return sorted({value for term in terms for value in _term(term, field, quartz)})
 
 
-def _term(term: str, field: _Field, quartz: bool) -> list[int]:
+@lru_cache(_CACHED)
+def _term(term: str, field: _Field, quartz: bool) -> tuple[int, ...]:
     """`*`, `a` or `a-b`, each with an optional `/step`."""
     span, slash, step = term.partition("/")
     low, dash, high = span.partition("-")
@@ -177,7 +181,7 @@ def _term(term: str, field: _Field, quartz: bool) -> list[int]:
     else:
         remedy = f"{high}-{low}" if field is _YEAR else f"{first}-{field.high},{field.low}-{last}"
         raise _Fault(f"the {field.label} range {span} runs backwards; write {remedy}")
-    return values[:: _step(step, field)] if slash else values
+    return tuple(values[:: _step(step, field)] if slash else values)
 
 
 def _step(text: str, field: _Field) -> int:

@@ -40,13 +40,15 @@ class Sizes(NamedTuple):
 
 SIZES = {
     "apscheduler": Sizes(
-        [10_000, 15_000, 20_000], 100_000, {"every": 20_000, "cron": 15_000, "crons": 4_000}
+        [10_000, 20_000, 30_000, 40_000], 100_000, {"every": 20_000, "cron": 15_000, "crons": 4_000}
     ),
     "apscheduler-sqlite": Sizes(
         [2_500, 5_000, 7_500], 20_000, {"every": 4_000, "cron": 3_000, "crons": 2_000}
     ),
     "celery": Sizes([600, 1_000, 1_500], 10_000, {"every": 2_000}),  # its cron has no seconds
-    "quartz": Sizes([50_000, 75_000, 100_000], 100_000, {"every": 80_000, "cron": 20_000, "crons": 10_000}),
+    "quartz": Sizes(
+        [50_000, 75_000, 100_000, 150_000], 100_000, {"every": 80_000, "cron": 20_000, "crons": 10_000}
+    ),
 }
 STARTING = {"quartz": 5}  # seconds, with its warm-up
 
