@@ -145,6 +145,7 @@ async def test_a_deposed_archiver_writes_nothing(stage, address):
             Jobs(rig.broker.catalog),
             rig.broker.cluster.generation,
         )
+        await database.archive(lambda: None)  # the broker's own archiver may still be in its last transaction
         old, new = (Archive(database, Views(), jobs, generation) for _ in range(2))
         batch = [Record(1, 1, entry_of([Ended(uid, now_ms())]))]
         with pytest.raises(Deposed):
