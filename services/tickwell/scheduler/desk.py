@@ -8,7 +8,7 @@ from typing import Any
 
 import grpc
 
-from tickwell.internal.v1 import control_pb2, dispatch_pb2, journal_pb2
+from tickwell.internal.v1 import control_pb2, dispatch_pb2
 from tickwell.model.errors import InvalidArgument, TickwellError, Unavailable
 from tickwell.model.names import check_name
 from tickwell.model.runs import RunId
@@ -19,6 +19,7 @@ from tickwell.scheduler.fleet import Link
 from tickwell.scheduler.standby import Standby
 from tickwell.scheduler.state import State
 from tickwell.scheduler.term import Term
+from tickwell.store.journal import run_key
 from tickwell.v1 import cluster_pb2
 
 Context = grpc.aio.ServicerContext[Any, Any]
@@ -145,7 +146,7 @@ class Desk:
             return live
 
         live = await self._live(open_runs)
-        keys = [journal_pb2.RunKey(uid=uid, at=at, seq=seq) for uid, at, seq in opened]
+        keys = [run_key(run) for run in opened]
         return control_pb2.OpenRunsResponse(keys=keys, live=live)
 
     async def StopRun(self, request: control_pb2.StopRunRequest, context: Context) -> control_pb2.LiveRuns:

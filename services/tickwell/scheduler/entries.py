@@ -5,6 +5,7 @@ from tickwell.scheduler import views
 from tickwell.scheduler.fleet import Agent
 from tickwell.scheduler.runs import CLOSED, Detail, Piece, Run
 from tickwell.scheduler.state import Changes, State
+from tickwell.store.journal import run_key
 
 
 class _Agents(dict[Agent | None, int]):
@@ -89,7 +90,7 @@ def _write_detail(out: journal_pb2.OpenDetail, detail: Detail) -> None:
 
 def _write_piece(out: journal_pb2.TaskRow, piece: Piece, agents: _Agents) -> None:
     run = piece.fan.run
-    out.run.CopyFrom(views.run_key(run))
+    out.run.CopyFrom(run_key(run.id))
     out.task.CopyFrom(views.public_task(piece))
     out.run_attempt, out.stage, out.count = run.details().attempt, piece.stage, piece.count
     out.pin = piece.home.route.server

@@ -19,6 +19,7 @@ from tickwell.scheduler.jobs import Job
 from tickwell.scheduler.lanes import Lane, Pin
 from tickwell.scheduler.runs import CLOSED, Detail, Fan, Run, RunState
 from tickwell.scheduler.state import State
+from tickwell.store.journal import run_key
 from tickwell.v1 import run_pb2
 
 SLOW_MS = 10_000
@@ -96,7 +97,7 @@ def end_attempt(
     detail = run.detail
     if detail is not None:
         if detail.recorded:
-            state.changes.entry.released.append(views.run_key(run))
+            state.changes.entry.released.append(run_key(run.id))
             close(state, run, started, duration)
             return
         if detail.stop and outcome != SUCCEEDED:

@@ -1,7 +1,6 @@
 """Gives queued tasks to agents: fairly among apps, then by priority and due time."""
 
 from collections import defaultdict
-from itertools import islice
 
 from tickwell.model.runs import FAILED, MISSED, SKIPPED
 from tickwell.model.times import format_duration
@@ -175,7 +174,7 @@ def _move_apart(state: State, piece: Piece, lane: Lane) -> None:
     anywhere = lane.app.lane(lane.route._replace(pin=Pin.NONE, server=""))
     eligibility.judge(state, anywhere)
     taken = {other.home.route.server for other in piece.fan.pieces}
-    for agent in islice((agent for agent in anywhere.agents if agent.name not in taken), 1):
+    if agent := next((agent for agent in anywhere.agents if agent.name not in taken), None):
         piece.home = lane.app.lane(lane.route._replace(server=agent.name))
         state.enqueue(piece, piece.home)
         state.changes.runs[piece] = None

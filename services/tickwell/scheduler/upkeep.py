@@ -9,6 +9,7 @@ from tickwell.scheduler.lanes import Lane
 from tickwell.scheduler.runs import CLOSED, Piece, Run
 from tickwell.scheduler.state import State
 from tickwell.scheduler.timers import Timers
+from tickwell.store.journal import run_key
 from tickwell.v1 import job_pb2
 
 NO_AGENT_NOTICE_MS = 3_000
@@ -123,7 +124,7 @@ def _notice_stranded(state: State, lane: Lane, run: Run) -> None:
     if run.job.uid not in lane.noticed:
         lane.noticed.add(run.job.uid)
         state.changes.entry.notices.add(
-            run=views.run_key(run), kind=job_pb2.ALERT_KIND_NO_AGENT, message=lane.reason
+            run=run_key(run.id), kind=job_pb2.ALERT_KIND_NO_AGENT, message=lane.reason
         )
 
 
@@ -132,7 +133,7 @@ def watch_stalled(state: State, since: int) -> None:
     for run in state.open:
         if (run.started or run.detail) and since < views.started_at(run) + STALLED_MS <= state.now:
             state.changes.entry.notices.add(
-                run=views.run_key(run),
+                run=run_key(run.id),
                 kind=job_pb2.ALERT_KIND_STALLED,
                 message=f"still running after {format_duration(STALLED_MS)}: cancel it, or give it a timeout",
             )

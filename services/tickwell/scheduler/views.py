@@ -9,10 +9,6 @@ from tickwell.scheduler.state import State
 from tickwell.v1 import run_pb2
 
 
-def run_key(run: Run) -> journal_pb2.RunKey:
-    return journal_pb2.RunKey(uid=run.job.uid, at=run.at, seq=run.detail.seq if run.detail else 0)
-
-
 def started_at(run: Run) -> int:
     return run.fan.started if run.fan else run.started
 

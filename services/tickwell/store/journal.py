@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 from google.protobuf.message import DecodeError
 
-from tickwell.internal.v1.journal_pb2 import Entry, Part
+from tickwell.internal.v1.journal_pb2 import Entry, Part, RunKey
 from tickwell.model.errors import TickwellError
+from tickwell.model.runs import RunId
 from tickwell.store import keys
 from tickwell.store.base import Compacted, Item, Store
 from tickwell.store.mirror import Retry, pages
@@ -31,6 +32,10 @@ class Record(NamedTuple):
     entry: Entry
     gap: bool = False  # entries before it were lost
     size: int = 0  # of the encoded entry
+
+
+def run_key(run: RunId) -> RunKey:
+    return RunKey(uid=run.uid, at=run.at, seq=run.seq)
 
 
 def parts(data: bytes) -> list[bytes]:

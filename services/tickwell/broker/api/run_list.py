@@ -19,6 +19,7 @@ from tickwell.model import limits, runs
 from tickwell.model.errors import InvalidArgument, Unavailable
 from tickwell.model.runs import RunId
 from tickwell.model.times import timestamp_ms
+from tickwell.store.journal import run_key
 from tickwell.v1.run_pb2 import Run, RunState
 from tickwell.v1.run_service_pb2 import ListRunsRequest, ListRunsResponse
 
@@ -47,10 +48,6 @@ class _Cursor(NamedTuple):
             )
         except (ValueError, InvalidArgument):
             raise paging.bad_token(token) from None
-
-
-def run_key(run: RunId) -> RunKey:
-    return RunKey(uid=run.uid, at=run.at, seq=run.seq)
 
 
 async def list_runs(broker: Broker, request: ListRunsRequest) -> ListRunsResponse:

@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, suppress
 from typing import Any
 
-from tickwell.broker.api.run_list import list_runs, run_key
+from tickwell.broker.api.run_list import list_runs
 from tickwell.broker.context import Broker
 from tickwell.broker.history.database import HistoryDown
 from tickwell.broker.history.history import no_such_run
@@ -20,6 +20,7 @@ from tickwell.model.errors import FailedPrecondition, PermissionDenied, Unavaila
 from tickwell.model.runs import RunId
 from tickwell.model.times import now_ms, timestamp_ms
 from tickwell.rpc.access import caller
+from tickwell.store.journal import run_key
 from tickwell.v1.run_pb2 import TRIGGER_RETRY, Run, RunState
 from tickwell.v1.run_service_pb2 import (
     CancelRunRequest,
