@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from history.rig import ADMIN, Ended, running
-from tickwell.broker.history import retention
+from tickwell.broker.history import history, retention
 from tickwell.internal.v1.uplink_pb2 import Output
 from tickwell.model import limits, runs
 from tickwell.model.errors import InvalidArgument, NotFound, PermissionDenied
@@ -69,6 +69,32 @@ async def test_tasks_get_the_outputs_of_their_last_attempts(stage, address):
             ("", "42", ""),
         ]
         assert not (await rig.listed())[0].tasks
+
+
+@pytest.mark.parametrize("age", [0, 600_000], ids=["just ended", "ended while no broker was up"])
+async def test_a_run_waits_for_the_outputs_of_all_its_tasks(stage, sqlite_url, age):
+    tasks = [{"number": n, "state": runs.SUCCEEDED, "attempt": 1} for n in range(3)]
+    run = Ended(await stage.job("a/j"), now_ms() - age, detail={"tasks": tasks, "with_output": [0, 2]})
+    async with running(stage, sqlite_url) as rig:
+        await rig.history.put_outputs("s1", [output(run, task=0, result="0")], ADMIN)
+        await rig.finish(run)
+        waiting = asyncio.create_task(rig.get(run.id))
+        await asyncio.wait([waiting], timeout=0.1)
+        await rig.history.put_outputs("s2", [output(run, task=2, result="2")], ADMIN)
+        found = await waiting
+        assert [(task.result, task.reason) for task in found.tasks] == [("0", ""), ("", ""), ("2", "")]
+        assert not found.reason
+
+
+async def test_a_run_says_so_when_an_output_never_came(stage, sqlite_url, monkeypatch):
+    monkeypatch.setattr(history, "_OUTPUT_SECONDS", 0.01)
+    uid, tasks = await stage.job("a/j"), [{"number": n, "state": runs.SUCCEEDED} for n in range(2)]
+    single = Ended(uid, now_ms(), has_output=True)
+    fan = Ended(uid, now_ms(), seq=1, detail={"tasks": tasks, "with_output": [1]})
+    async with running(stage, sqlite_url) as rig:
+        await rig.finish(single, fan)
+        assert "output is missing" in (await rig.get(single.id)).reason
+        assert ["output is missing" in task.reason for task in (await rig.get(fan.id)).tasks] == [False, True]
 
 
 async def test_large_results_shorten_a_page_and_fit_one_answer(stage, sqlite_url):

@@ -51,7 +51,9 @@ async def test_shards_survive_a_takeover_at_any_stage_with_one_whole_reduce(worl
     run = await world.trigger(await world.put("job", **job))
     await sleep(moment)
     world.crash_holder()
-    assert (await world.outcome(run)).state == "succeeded"
+    record = await world.outcome(run)
+    assert record.state == "succeeded"
+    assert record.detail.with_output == [task.number for task in record.detail.tasks]
     assert [sorted(value for *_, value in start.results) for start in reducers(world)] == [["1", "2", "3"]]
     assert len(world.starts) == 5
 

@@ -216,5 +216,5 @@ class Agent(Node):
             return
         start, _ = self._running.pop(task)
         start.ended = time.monotonic()
-        self.core.end(task, start.ended * 1000, ending)
+        self.core.end(task, start.ended * 1000, ending._replace(has_output=True))
         self.poke()

@@ -93,6 +93,6 @@ def _write_piece(out: journal_pb2.TaskRow, piece: Piece, agents: _Agents) -> Non
     out.run.CopyFrom(run_key(run.id))
     out.task.CopyFrom(views.public_task(piece))
     out.run_attempt, out.stage, out.count = run.details().attempt, piece.stage, piece.count
-    out.pin = piece.home.route.server
+    out.pin, out.has_output = piece.home.route.server, piece.has_output
     out.number = piece.kept if piece.number == CLOSED else piece.number
     out.agent = agents[piece.agent] if out.number else 0

@@ -47,7 +47,8 @@ def piece_ended(
         piece.attempt += 1
         piece.agent = piece.lane = None
         grid.discard_items(piece)
-        piece.started, piece.reason, piece.lingering, piece.state = 0, reason, False, QUEUED
+        piece.started, piece.reason, piece.state = 0, reason, QUEUED
+        piece.lingering = piece.has_output = False
         return
     del fan.live[piece]
     piece.state, piece.reason, piece.number, piece.lane = outcome, reason, CLOSED, None

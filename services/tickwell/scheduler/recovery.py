@@ -129,7 +129,12 @@ def _recover_piece(state: State, fan: Fan, who: AgentId, row: journal_pb2.TaskRo
             fan.live[piece] = None
             _hold(state, piece, piece.home, who, row.number)
         return
-    piece.state, piece.server, piece.number = task.state, task.server, CLOSED
+    piece.state, piece.server, piece.number, piece.has_output = (
+        task.state,
+        task.server,
+        CLOSED,
+        row.has_output,
+    )
     piece.started, piece.ended = timestamp_ms(task.started_at), timestamp_ms(task.finished_at)
     if task.state == SUCCEEDED:
         piece.level.succeeded += 1

@@ -191,7 +191,7 @@ def _linger(
     state: State, task: Task | None, outcome: RunState, reason: str, started: int, has_output: bool
 ) -> None:
     if isinstance(task, Piece):
-        task.lingering = True
+        task.lingering, task.has_output = True, has_output
         state.stirred[task.fan] = None
     elif isinstance(task, Run):
         lifecycle.linger(state, task, outcome, reason, started, has_output)

@@ -136,5 +136,6 @@ def describe_finished(out: journal_pb2.FinishedDetail, run: Run) -> None:
     if detail.fan is not None:
         out.levels.extend(levels(detail.fan))
         out.tasks.extend(map(public_task, detail.fan.pieces))
+        out.with_output.extend(piece.ordinal for piece in detail.fan.pieces if piece.has_output)
         if result := detail.fan.result():
             out.result_task = result.ordinal

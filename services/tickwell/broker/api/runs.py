@@ -36,7 +36,7 @@ from tickwell.v1.run_service_pb2_grpc import RunServiceServicer
 
 _WATCH_SECONDS = 0.25
 _LOG_OVERLAP_MS = 2000  # an output is stamped a little before it can be read, and by another broker's clock
-_LAST_LOGS_MS = 500  # for the logs of a run's other tasks to arrive, after its end
+_LAST_LOGS_MS = 500  # for the logs of a grid's unlisted tasks to arrive, after its end
 _CANCEL_SECONDS = 1.0
 
 
@@ -68,7 +68,7 @@ class RunServicer(RunServiceServicer):
             async for run in states:
                 if run.state not in runs.OPEN:
                     since = 0
-                    if run.tasks:
+                    if run.tasks and len(run.tasks) < sum(level.total for level in run.levels):
                         left = timestamp_ms(run.finished_at) + _LAST_LOGS_MS - now_ms()
                         await asyncio.sleep(min(max(left, 0), _LAST_LOGS_MS) / 1000)
                 began = now_ms()

@@ -40,7 +40,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _ARCHIVE_SECONDS = 10.0  # longer than it takes another broker to lead
-_OUTPUT_SECONDS = 2.0  # how long to wait for an output that is on its way
+_OUTPUT_SECONDS = 5.0  # for an output that is on its way; longer than an agent takes to reconnect
 _LIST_OUTPUT_SECONDS = 0.03
 _AUDIT_SECONDS = 1.0
 _OUTPUT_LATE_MS = 30_000  # after this long it is no longer taken to be on its way
@@ -63,6 +63,7 @@ class History:
         self._archiver = Archiver(broker, self.database, self._views, self._jobs, self.progress)
         self._health = Health(broker, self.database, self._views, self.progress, self._archiver)
         self._output_arrived = asyncio.Event()
+        self._accepting_since = now_ms()  # until then, agents may have had nowhere to put outputs
 
     async def open(self) -> None:
         cluster = self._broker.cluster
@@ -149,6 +150,7 @@ class History:
             await self.database.write(put_outputs, self.database.sql, server, sent, now_ms())
         except HistoryDown as error:
             self._health.wrote(error)
+            self._accepting_since = now_ms()
             raise
         self._health.wrote(None)
         self._output_arrived.set()
@@ -185,7 +187,12 @@ class History:
             arrived = self._output_arrived
             answer = await read()
             waited = time.monotonic() - start
-            if awaited(answer) < now_ms() - _OUTPUT_LATE_MS or waited >= seconds:
+            ended = awaited(answer)
+            if (
+                not ended
+                or max(ended, self._accepting_since) < now_ms() - _OUTPUT_LATE_MS
+                or waited >= seconds
+            ):
                 return answer
             await pause(min(0.005 + waited / 2, seconds - waited), arrived)
 

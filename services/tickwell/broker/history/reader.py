@@ -1,6 +1,6 @@
 """Answers in the public API's messages. Each method is the body of one read transaction."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +22,8 @@ from tickwell.model.times import to_timestamp
 from tickwell.v1.job_service_pb2 import Counts, JobStats
 from tickwell.v1.run_pb2 import TRIGGER_SCHEDULE, Run, RunState
 from tickwell.v1.run_service_pb2 import LogChunk
+
+NO_OUTPUT = "some output is missing: its agent has not delivered it, or retention has dropped it"
 
 
 class Finished(NamedTuple):
@@ -48,8 +50,8 @@ class Reader:
             rows = rows.where((rows.table[r.AT] == run.at) & (rows.table[r.SEQ] == run.seq))
         answer = self._answer(conn, view, rows, with_tasks=True)
         for finished in answer.runs:
-            missing = self.fill_tasks(conn, finished.run)
-            if missing and not answer.awaited:
+            if self.fill_tasks(conn, finished.run, finished.detail.with_output) or answer.awaited:
+                finished.run.reason = finished.run.reason or NO_OUTPUT
                 return answer._replace(awaited=int(rows.ended[0]))
         return answer
 
@@ -92,18 +94,19 @@ class Reader:
         names = {uid: self._jobs.name(uid) or "" for uid in uids}
         return names | records.stored_names(conn, [uid for uid, name in names.items() if not name])
 
-    def fill_tasks(self, conn: Connection, run: Run) -> bool:
-        """Adds to a run's tasks those outputs that fit. True if a failed task's has not arrived."""
+    def fill_tasks(self, conn: Connection, run: Run, expected: Iterable[int] = ()) -> bool:
+        """Adds to a run's tasks those outputs that fit. True if that of an expected task has not arrived."""
         uid, at, seq = RunId.parse(run.id)
         tasks = {
             TaskKey(at, uid, seq, run.attempt, t.number): t for t in run.tasks if t.state not in runs.OPEN
         }
         endings = self._outputs.endings(conn, read_state(conn), tasks) if tasks else {}
-        room, missing = limits.RUN_RESULTS_BYTES - run.ByteSize(), False
+        room, sent, missing = limits.RUN_RESULTS_BYTES - run.ByteSize(), set(expected), False
         for key, task in tasks.items():
             ending = endings.get(key)
             if ending is None or ending.task_attempt < task.attempt:
-                missing |= task.state == runs.FAILED
+                if task.number in sent:
+                    task.reason, missing = task.reason or NO_OUTPUT, True
             elif ending.size > room:
                 task.reason = (
                     task.reason or "its result is left out: this run's results are too large to show"

@@ -513,6 +513,7 @@ class TaskRow(_message.Message):
     PIN_FIELD_NUMBER: _builtins.int
     AGENT_FIELD_NUMBER: _builtins.int
     NUMBER_FIELD_NUMBER: _builtins.int
+    HAS_OUTPUT_FIELD_NUMBER: _builtins.int
     run_attempt: _builtins.int
     stage: Global___Stage.ValueType
     count: _builtins.int
@@ -520,6 +521,8 @@ class TaskRow(_message.Message):
     """The server that it is bound to, if any."""
     agent: _builtins.int
     number: _builtins.int
+    has_output: _builtins.bool
+    """Whether its agent has sent the broker an Output for its end."""
     @_builtins.property
     def run(self) -> Global___RunKey: ...
     @_builtins.property
@@ -537,10 +540,11 @@ class TaskRow(_message.Message):
         pin: _builtins.str = ...,
         agent: _builtins.int = ...,
         number: _builtins.int = ...,
+        has_output: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["run", b"run", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "count", b"count", "number", b"number", "pin", b"pin", "run", b"run", "run_attempt", b"run_attempt", "stage", b"stage", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "count", b"count", "has_output", b"has_output", "number", b"number", "pin", b"pin", "run", b"run", "run_attempt", b"run_attempt", "stage", b"stage", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -626,6 +630,7 @@ class FinishedDetail(_message.Message):
     TASKS_FIELD_NUMBER: _builtins.int
     RESULT_TASK_FIELD_NUMBER: _builtins.int
     EARLIER_ATTEMPTS_FIELD_NUMBER: _builtins.int
+    WITH_OUTPUT_FIELD_NUMBER: _builtins.int
     row: _builtins.int
     reason: _builtins.str
     trigger: _run_pb2.Trigger.ValueType
@@ -649,6 +654,10 @@ class FinishedDetail(_message.Message):
 
     @_builtins.property
     def earlier_attempts(self) -> _containers.RepeatedCompositeFieldContainer[_run_pb2.Attempt]: ...
+    @_builtins.property
+    def with_output(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The numbers of those `tasks` for whose end an agent has sent the broker an Output."""
+
     def __init__(
         self,
         *,
@@ -664,10 +673,11 @@ class FinishedDetail(_message.Message):
         tasks: _abc.Iterable[_run_pb2.Task] | None = ...,
         result_task: _builtins.int | None = ...,
         earlier_attempts: _abc.Iterable[_run_pb2.Attempt] | None = ...,
+        with_output: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_params", b"_params", "_result_task", b"_result_task", "params", b"params", "result_task", b"result_task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_params", b"_params", "_result_task", b"_result_task", "attempt", b"attempt", "count", b"count", "earlier_attempts", b"earlier_attempts", "levels", b"levels", "never_started", b"never_started", "params", b"params", "reason", b"reason", "result_task", b"result_task", "row", b"row", "server", b"server", "tasks", b"tasks", "trigger", b"trigger"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_params", b"_params", "_result_task", b"_result_task", "attempt", b"attempt", "count", b"count", "earlier_attempts", b"earlier_attempts", "levels", b"levels", "never_started", b"never_started", "params", b"params", "reason", b"reason", "result_task", b"result_task", "row", b"row", "server", b"server", "tasks", b"tasks", "trigger", b"trigger", "with_output", b"with_output"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__params: _TypeAlias = _typing.Literal["params"]  # noqa: Y015
     _WhichOneofArgType__params: _TypeAlias = _typing.Literal["_params", b"_params"]  # noqa: Y015
