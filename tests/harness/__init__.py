@@ -4,8 +4,9 @@ from harness.certificates import Authority
 from harness.cluster import Cluster, Service
 from harness.etcd import Etcd
 from harness.polling import async_eventually, eventually
+from harness.ports import free_address, free_port
 from harness.postgres import Postgres
-from harness.process import Process, free_port, program
+from harness.process import Process, program
 from harness.webhook import serve_webhook
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "Service",
     "async_eventually",
     "eventually",
+    "free_address",
     "free_port",
     "program",
     "serve_webhook",

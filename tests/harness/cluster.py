@@ -20,6 +20,7 @@ from pathlib import Path
 import grpc
 
 from harness.polling import eventually
+from harness.ports import free_address
 from harness.process import Process
 from tickwell.internal.v1.stored_pb2 import Member
 from tickwell.rpc.channels import CHANNEL_OPTIONS, bearer
@@ -30,7 +31,6 @@ from tickwell.v1.cluster_pb2 import GetStatusRequest
 from tickwell.v1.cluster_pb2_grpc import ClusterServiceStub
 
 TICKWELL = [sys.executable, "-m", "tickwell"]
-ANY_PORT = "127.0.0.1:0"
 
 
 class Service(Process):
@@ -45,9 +45,6 @@ class Service(Process):
         line = self.wait_for(rf"tickwell {self.kind} ready (.*)\n")[1]
         addresses = dict(re.findall(r"(grpc|http)=(\S+)", line))
         self.grpc, self.http = addresses.get("grpc"), addresses.get("http")
-        for flag, address in (("--listen", self.grpc), ("--http", self.http)):
-            if address:
-                self.command[len(self.command) - self.command[::-1].index(flag)] = address
         return self
 
 
@@ -72,11 +69,7 @@ class Cluster:
         self.env |= {"TICKWELL_HOME": str(self.home), "NO_COLOR": "1", "COLUMNS": "200"}
         self.env |= {"TICKWELL_TLS_CA": str(tls.ca)} if tls else {}
         self.env |= env or {}
-        self._serving = [
-            "--listen",
-            ANY_PORT,
-            *(["--tls-cert", tls.cert, "--tls-key", tls.key] if tls else []),
-        ]
+        self._certificate = ["--tls-cert", tls.cert, "--tls-key", tls.key] if tls else []
         self._token = None
         self._cleanup = ExitStack()
 
@@ -97,14 +90,14 @@ class Cluster:
 
     def broker(self, *flags, wait=True, env=None):
         """Its history is an SQLite file in the cluster's folder, unless `--history` is given."""
-        own = ["--http", ANY_PORT, "--history", f"sqlite:///{self.folder / 'history.db'}"]
-        flags = [*self.store_flags, *self._serving, *own, *flags]
+        own = ["--http", free_address(), "--history", f"sqlite:///{self.folder / 'history.db'}"]
+        flags = [*self._serving_flags(), *own, *flags]
         self.brokers.append(self._service("broker", f"b{len(self.brokers) + 1}", flags, env))
         return self.brokers[-1].ready() if wait else self.brokers[-1]
 
     def scheduler(self, name=None, *flags, wait=True, env=None):
         name = name or f"s{len(self.schedulers) + 1}"
-        flags = [*self.store_flags, *self._serving, "--name", name, *flags]
+        flags = [*self._serving_flags(), "--name", name, *flags]
         self.schedulers[name] = service = self._service("scheduler", name, flags, env)
         return service.ready() if wait else service
 
@@ -116,7 +109,7 @@ class Cluster:
 
     def up(self, *flags, env=None):
         """A whole server named s1, in the cluster's home."""
-        flags = [*self.store_flags, *self._serving, "--http", ANY_PORT, "--name", "s1", *flags]
+        flags = [*self._serving_flags(), "--http", free_address(), "--name", "s1", *flags]
         self.brokers.append(service := self._service("up", "s1", flags, env))
         service.ready()
         self._token = self._token or (self.home / "token").read_text().strip()
@@ -251,6 +244,10 @@ class Cluster:
 
     def __exit__(self, *_):
         self.close()
+
+    def _serving_flags(self):
+        # Not port 0: while a service is down, the kernel may give its port to another test.
+        return [*self.store_flags, "--listen", free_address(), *self._certificate]
 
     def _client_env(self, token):
         return {"TICKWELL_BROKER": self.address, "TICKWELL_TOKEN": token or self.token}

@@ -9,7 +9,8 @@ from pathlib import Path
 import grpc
 from aetcd import rpc
 
-from harness.process import Process, free_port, program
+from harness.ports import free_address
+from harness.process import Process, program
 from tickwell.store.keys import end_of
 from tickwell.store.open import StoreOptions
 
@@ -22,9 +23,9 @@ class EtcdMember(Process):
         arm = {"ETCD_UNSUPPORTED_ARCH": "arm64"} if platform.machine() in ("aarch64", "arm64") else {}
         env = {key: value for key, value in os.environ.items() if not key.startswith("ETCD_")} | arm
         super().__init__(name, [], folder / f"{name}.log", env=env)
-        self.address = f"127.0.0.1:{free_port()}"
+        self.address = free_address()
         self.url = f"{'https' if tls else 'http'}://{self.address}"
-        self.peer_url = f"http://127.0.0.1:{free_port()}"
+        self.peer_url = f"http://{free_address()}"
         self._tls = tls
 
     def channel(self):
@@ -84,6 +85,7 @@ class Etcd:
         return running[0].wait_until(
             lambda: next((m for m in running if (s := m.status()).leader == s.header.member_id), None),
             "a leader",
+            ignore=[grpc.RpcError],
         )
 
     def options(self, prefix=None, **fields):

@@ -10,7 +10,8 @@ import tempfile
 import uuid
 from pathlib import Path
 
-from harness.process import Process, free_port, program
+from harness.ports import free_port
+from harness.process import Process, program
 
 _FOLDERS = (
     "/usr/lib/postgresql/*/bin",

@@ -2,11 +2,9 @@
 
 import atexit
 import os
-import random
 import re
 import shutil
 import signal
-import socket
 import subprocess
 from contextlib import suppress
 from pathlib import Path
@@ -28,14 +26,6 @@ def program(name, *folders):
     if not found:
         raise RuntimeError(f"{name} is not installed; scripts/test installs it")
     return found
-
-
-def free_port():
-    """From below the range that the kernel hands out, so that no outgoing connection takes it meanwhile."""
-    while True:
-        port = random.SystemRandom().randrange(10_000, 32_000)
-        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
-            return port
 
 
 class Process:
