@@ -7,7 +7,7 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from tickwell.model import limits
@@ -15,10 +15,15 @@ from tickwell.model.zones import DAY
 
 EPOCH_ORDINAL = date(1970, 1, 1).toordinal()
 LAST = -1
-ALL_DAYS = bytes(range(1, 32))
+DAYS = range(1, 32)
 ALL_WEEKDAYS = bytes(range(7))
 ALL_MONTHS = bytes(range(1, 13))
-_BITS = [1 << day for day in range(32)]
+
+
+@lru_cache(4096)
+def memo(asked: int, answer: int) -> tuple[int, int]:
+    """A remembered answer. Many different expressions give the same one, and share it."""
+    return asked, answer
 
 
 def weekday_of(day: int) -> int:
@@ -68,14 +73,15 @@ def _month(index: int) -> tuple[int, int]:
 
 @cache
 def _weekday_mask(weekdays: bytes, first_weekday: int) -> int:
-    return sum(1 << day for day in ALL_DAYS if (first_weekday + day - 1) % 7 in weekdays)
+    return sum(1 << day for day in DAYS if (first_weekday + day - 1) % 7 in weekdays)
 
 
 @dataclass(slots=True)
 class Dates:
     """The day, month, weekday and year fields. Expressions that agree in these share one."""
 
-    days: bytes
+    # Bit n is the nth of the month.
+    days: int
     day_rules: tuple[DayRule, ...]
     weekdays: bytes
     weekday_rules: tuple[WeekdayRule, ...]
@@ -94,7 +100,7 @@ class Dates:
             return found
         for eve, mask in self._masks(day, limits.END_OF_TIME_MS // 1000 // DAY):
             found = eve + (mask & -mask).bit_length() - 1
-            self._known = day, found
+            self._known = memo(day, found)
             return found
         return None
 
@@ -124,7 +130,7 @@ class Dates:
             index += 1
 
     def _mask(self, first_weekday: int, length: int) -> int:
-        by_day = -1 if self.days == ALL_DAYS else sum(map(_BITS.__getitem__, self.days))
+        by_day = self.days
         for day_rule in self.day_rules:
             by_day |= 1 << day_rule.find(first_weekday, length)
         by_weekday = _weekday_mask(self.weekdays, first_weekday)

@@ -27,7 +27,7 @@ MACROS = {
     "@midnight": "0 0 * * *",
     "@hourly": "0 * * * *",
 }
-_CACHED = 16_384
+_CACHED = 2048
 
 
 @dataclass(frozen=True, eq=False)  # a key of the caches, so it is hashed by identity
@@ -130,7 +130,7 @@ def _check_quartz_days(day: str, weekday: str, year: str) -> None:
 
 
 @lru_cache(_CACHED)
-def _days(text: str, quartz: bool) -> tuple[bytes, tuple[DayRule, ...]]:
+def _days(text: str, quartz: bool) -> tuple[int, tuple[DayRule, ...]]:
     plain, rules = [], []
     for term in text.split(","):
         if term.isdigit():
@@ -142,7 +142,7 @@ def _days(text: str, quartz: bool) -> tuple[bytes, tuple[DayRule, ...]]:
             rules.append(DayRule(_number(match[1], _DAY), True))
         else:
             plain.append(term)
-    return bytes(_values(plain, _DAY, quartz)), tuple(rules)
+    return sum(1 << day for day in _values(plain, _DAY, quartz)), tuple(rules)
 
 
 @lru_cache(_CACHED)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 from tickwell.model import times
-from tickwell.model.cron import ALL_DAYS, ALL_MONTHS, ALL_WEEKDAYS, LAST, Cron, Dates, DayRule, WeekdayRule
+from tickwell.model.cron import ALL_MONTHS, ALL_WEEKDAYS, DAYS, LAST, Cron, Dates, DayRule, WeekdayRule
 from tickwell.model.cron_syntax import MONTH_NAMES, WEEKDAY_NAMES, parse_cron
 from tickwell.model.limits import END_OF_TIME_MS
 from tickwell.v1.job_pb2 import Job
@@ -111,12 +111,13 @@ def _step(values: bytes, size: int) -> int:
 
 
 def _dates(dates: Dates) -> str:
-    days = [f"the {_ranges(dates.days, _ordinal)}"] if dates.days else []
+    numbers = [day for day in DAYS if dates.days >> day & 1]
+    days = [f"the {_ranges(numbers, _ordinal)}"] if numbers else []
     days += map(_day_rule, dates.day_rules)
     monday_first = sorted(weekday or 7 for weekday in dates.weekdays)
     weekdays = [_ranges(monday_first, lambda n: WEEKDAY_NAMES[n % 7])] if dates.weekdays else []
     weekdays += map(_weekday_rule, dates.weekday_rules)
-    any_day, any_weekday = dates.days == ALL_DAYS, dates.weekdays == ALL_WEEKDAYS
+    any_day, any_weekday = len(numbers) == len(DAYS), dates.weekdays == ALL_WEEKDAYS
     months = "" if dates.months == ALL_MONTHS else _ranges(dates.months, lambda n: MONTH_NAMES[n - 1])
     parts = []
     if (any_day or any_weekday) if dates.either else (any_day and any_weekday):

@@ -13,7 +13,7 @@ from functools import lru_cache
 from hashlib import blake2b
 
 from tickwell.model.calendars import Days, shared_days
-from tickwell.model.cron import Cron
+from tickwell.model.cron import Cron, memo
 from tickwell.model.cron_syntax import parse_cron
 from tickwell.model.errors import InvalidArgument
 from tickwell.model.limits import END_OF_TIME_MS
@@ -28,6 +28,7 @@ TIMING_FIELDS = (*SCHEDULE_FIELDS, "timezone", "start", "end", "calendar", "jitt
 # A schedule that lands on this many closed days in a row, besides a calendar's listed dates, is taken
 # never to fire again. That looks at least 19 years ahead.
 _CLOSED_DAYS = 1000
+_LAST_MS = END_OF_TIME_MS - 1
 
 
 class Schedule:
@@ -108,9 +109,8 @@ class _Cron(Schedule):
         instant = self._find(max(after, -1) // 1000 + 1)
         if instant is None:
             return None
-        due = instant * 1000
-        self._known = after, due
-        return due
+        known = self._known = memo(after, instant * 1000)
+        return known[1]
 
     def _find(self, instant: int) -> int | None:
         """The first occurrence that is `instant` or later, in seconds."""
@@ -132,7 +132,7 @@ class _Cron(Schedule):
 
     def span(self, after: int, until: int) -> tuple[int, int]:
         count = latest = 0
-        instant, stop = max(after, -1) // 1000 + 1, min(until, END_OF_TIME_MS - 1) // 1000 + 1
+        instant, stop = max(after, -1) // 1000 + 1, min(until, _LAST_MS) // 1000 + 1
         while instant < stop:
             start, end, offset, offset_before = self._clock.period(instant)
             end, wall = min(end, stop), instant + offset
@@ -209,7 +209,9 @@ class _Bounded(Schedule):
         due = self._inner.next(max(after - self._jitter, bounds.start - 1))
         if bounds.days:
             due = self._on_an_open_day(due, _CLOSED_DAYS + bounds.days.listed)
-        return None if due is None or due + self._jitter > bounds.end else due + self._jitter
+        if due is not None and self._jitter:
+            due += self._jitter
+        return None if due is None or due > bounds.end else due
 
     def _on_an_open_day(self, due: int | None, tries: int) -> int | None:
         for _ in range(tries):
@@ -251,14 +253,14 @@ class _Delay(Schedule):
         return min(opening + self._jitter, self._bounds.end)
 
 
-@lru_cache(32_768)
+@lru_cache(8192)
 def cron_schedule(expression: str, zone: str) -> Schedule:
     return _Cron(parse_cron(expression), clock(zone))
 
 
 @lru_cache(4096)
 def _bounds(start: int, end: int, days: Days | None, zone: str) -> _Bounds:
-    return _Bounds(start, min(end, END_OF_TIME_MS - 1), days, clock(zone))
+    return _Bounds(start, min(end, _LAST_MS), days, clock(zone))
 
 
 def compile_schedule(
@@ -296,7 +298,9 @@ def compile_schedule(
 
 def _bounds_of(job: Job, start: int, calendar: Calendar | None, zone: str) -> _Bounds:
     end = timestamp_ms(job.end) if job.HasField("end") else END_OF_TIME_MS
-    return _bounds(start, end, None if calendar is None else shared_days(calendar), zone)
+    if calendar is None:
+        return _bounds(start, end, None, "UTC")  # only days depend on the zone
+    return _bounds(start, end, shared_days(calendar), zone)
 
 
 def _interval(ms: int, field: str) -> int:

@@ -52,6 +52,7 @@ class Catalog:
         self._apps: dict[str, App] = {}
         self._calendars: dict[str, stored_pb2.StoredCalendar] = {}
         self._others: dict[str, bytes] = {}
+        self._effective = 0  # jobs that were written together share one object for it
         self._unseen: set[str] | None = None
         self._work: deque[Iterator[None]] = deque()
         self._nobody = policy_for(App(""), b"")
@@ -204,7 +205,9 @@ class Catalog:
             job = self._by_key[key] = self.job(uid)
             job.key = key
         job.record, job.params, job.past = record, params, past
-        job.schedule, job.effective, job.due = schedule, effective, 0
+        if effective != self._effective:
+            self._effective = effective
+        job.schedule, job.effective, job.due = schedule, self._effective, 0
         job.costly, job.delay = (schedule.costly, schedule.delay) if schedule else (False, 0)
         if job.policy is not policy:
             job.policy, job.lane = policy, policy.lane

@@ -6,6 +6,7 @@ from collections import deque
 from typing import TYPE_CHECKING, Final
 
 from tickwell.model import limits
+from tickwell.model.runs import FAILURES, SUCCEEDED
 from tickwell.model.times import duration_ms
 from tickwell.scheduler.lanes import EVERY_AGENT, App, Lane, Route
 from tickwell.v1 import job_pb2
@@ -149,9 +150,23 @@ class Job:
         self.successes = self.failures = self.others = 0
         self.due = 0  # the next occurrence, or 0 if it has not been worked out
         self.wake = 0  # the time of the job's one timer
-        self.runs: list[Run] = []  # those that hold a slot, oldest first
+        self.runs: list[Run] | tuple[()] = ()  # those that hold a slot, oldest first; most jobs need no list
         self.waiting: deque[Run] | None = None
         self.backlog: Backlog | None = None
+
+    def tally(self, outcome: int, count: int) -> None:
+        if outcome == SUCCEEDED:
+            self.successes += count
+        elif outcome in FAILURES:
+            self.failures += count
+        else:
+            self.others += count
+
+    def give_slot(self, run: Run) -> None:
+        if self.runs:
+            self.runs.append(run)
+        else:
+            self.runs = [run]
 
     def next_due(self) -> int:
         """The first occurrence that has no outcome yet."""

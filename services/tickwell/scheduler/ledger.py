@@ -7,7 +7,6 @@ from typing import TypeVar
 from google.protobuf.message import Message
 
 from tickwell.internal.v1 import journal_pb2
-from tickwell.model.runs import FAILURES, SUCCEEDED
 from tickwell.scheduler import triggers
 from tickwell.scheduler.catalog import Catalog
 
@@ -79,17 +78,12 @@ class Ledger:
         jobs = self.catalog.jobs
         for uid, outcome in zip(uids, finished.state, strict=True):
             job = jobs.get(uid) or self.catalog.job(uid)
-            if outcome == SUCCEEDED:
-                job.successes += 1
-            elif outcome in FAILURES:
-                job.failures += 1
-            else:
-                job.others += 1
+            job.tally(outcome, 1)
             if not job.record:
                 self.catalog.drop_if_gone(job)
         for detail in finished.details:
             if detail.count > 1:
-                self.catalog.job(uids[detail.row]).others += detail.count - 1
+                self.catalog.job(uids[detail.row]).tally(finished.state[detail.row], detail.count - 1)
 
     def _close(self, keys: list[Key]) -> None:
         for key in keys:

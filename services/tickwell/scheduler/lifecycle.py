@@ -33,7 +33,7 @@ def open_run(state: State, job: Job, at: int, detail: Detail | None) -> Run:
     if detail is not None and detail.waiting:
         add_waiting(state, run)
     else:
-        job.runs.append(run)
+        job.give_slot(run)
         begin_attempt(state, run)
     return run
 
@@ -61,7 +61,7 @@ def admit(state: State, job: Job) -> None:
     while job.waiting and len(job.runs) < job.policy.limit:
         run = job.waiting[0]
         remove_waiting(state, run)
-        job.runs.append(run)
+        job.give_slot(run)
         state.changes.runs[run] = None
         begin_attempt(state, run)
 
@@ -187,12 +187,7 @@ def record(
 ) -> None:
     lateness = (started or state.now) - at
     state.changes.finished.append((job.uid, at, seq, outcome, agent, lateness, duration, has_output))
-    if outcome == SUCCEEDED:
-        job.successes += 1
-    elif outcome in FAILURES:
-        job.failures += 1
-    else:
-        job.others += count
+    job.tally(outcome, count)
 
 
 def close(state: State, run: Run, started: int, duration: int) -> None:
@@ -201,8 +196,10 @@ def close(state: State, run: Run, started: int, duration: int) -> None:
     del state.open[run]
     if detail is not None and detail.waiting:
         remove_waiting(state, run)
-    else:
+    elif job.runs and len(job.runs) > 1:
         job.runs.remove(run)
+    else:
+        job.runs = ()
     if detail is not None and detail.params:
         state.params_bytes -= len(detail.params)
     if started and (duration > SLOW_MS) != job.lane.background:

@@ -142,6 +142,7 @@ def _miss_older(state: State, job: Job, horizon: int) -> bool:
 
 def _contend(state: State, job: Job, at: int) -> bool:
     """Applies `overlap` to an occurrence with no slot. False if it is too early to tell."""
+    assert job.runs
     overlap = job.policy.overlap
     if overlap in (job_pb2.OVERLAP_SKIP, job_pb2.OVERLAP_REPLACE):
         if not _overruns(state, job.runs[0], at, sure=overlap == job_pb2.OVERLAP_SKIP):
@@ -174,6 +175,7 @@ def _overruns(state: State, run: Run, at: int, *, sure: bool) -> bool:
 
 def make_room(state: State, job: Job) -> str:
     """Applies `overlap` for a new run of a job with no free slot. Gives a reason if it may not wait."""
+    assert job.runs
     overlap, oldest = job.policy.overlap, job.runs[0]
     if overlap == job_pb2.OVERLAP_SKIP:
         doing = views.reason_of(state, oldest)

@@ -37,7 +37,7 @@ def recover(state: State, ledger: Ledger) -> None:
                 lifecycle.add_waiting(state, run)
                 state.freed.append(job)
                 continue
-        job.runs.append(run)
+        job.give_slot(run)
         if row is not None and row.retry_at:
             wait = min(row.retry_at - state.now, max(limits.MAX_BACKOFF_MS, job.policy.retry_delay))
             state.retries.add(state.mono + wait, run)
