@@ -2,6 +2,7 @@
 
 plan.json       the load
 record-*.jsonl  a line for every start, written by the handler itself
+steps-*.jsonl   the same for the jobs that have several tasks
 history.npy     every row of history
 marks.jsonl     the journal's position and its time, as history reached them
 totals.json     the counters of some jobs, as `job stats` gives them
@@ -12,6 +13,7 @@ troubles.txt    what the driver saw go wrong
 
 import json
 import threading
+from collections import defaultdict
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 
@@ -37,6 +39,16 @@ KINDS = [
     {"overlap": "skip", "distribution": "one"},
 ]
 LINGERING = 25  # one job in so many
+FANNING = 100  # likewise
+FAN = {
+    "prepare": "before",
+    "handler": "shard",
+    "shards": [1, 2],
+    "reduce": "after",
+    "retries": 20,
+    "retry_delay": "100ms",
+    "overlap": "allow",
+}
 
 
 @dataclass(frozen=True)
@@ -59,6 +71,9 @@ class Plan:
     def may_skip(self, job):
         return job % len(KINDS) == len(KINDS) - 1
 
+    def fans(self, job):
+        return job % FANNING == 1
+
     def definitions(self):
         for job in range(self.jobs):
             yield {
@@ -69,7 +84,7 @@ class Plan:
                 "start": format_time(self.start_of(job)),
                 "end": format_time(self.end - 1),
                 "catch_up": {"window": "1h"},
-                **KINDS[job % len(KINDS)],
+                **(FAN if self.fans(job) else KINDS[job % len(KINDS)]),
             }
 
     def save(self, folder):
@@ -92,7 +107,8 @@ def read_history(url):
         names = dict(conn.execute(sqlalchemy.select(schema.names)).all())
         jobs = np.full(max(names, default=0) + 2, -1)
         jobs[list(names)] = [_job_number(name) for name in names.values()]
-        servers = np.array([int(label[1:]) if label[1:].isdigit() else -1 for label in view.labels])
+        labels = (view.labels.get(label, "") for label in range(view.state.labels + 1))
+        servers = np.array([int(label[1:]) if label[1:].isdigit() else -1 for label in labels])
 
         def columns(some):
             table = some.table
@@ -131,14 +147,26 @@ def read_starts(folder):
     for path in folder.glob("record-*.jsonl"):
         with path.open("rb") as file:
             while lines := file.readlines(1 << 22):
-                # A kill can cut a write short. The next line then follows on, and the run ends as lost.
-                starts = (orjson.loads(line[line.rfind(b'["') :]) for line in lines if line.endswith(b"\n"))
                 table = [
                     (_job_number(job), at, int(server[1:]), int(time * 1000))
-                    for job, _, at, server, _, time, _ in starts
+                    for job, _, at, server, _, time, _ in _parsed(lines)
                 ]
                 pieces.append(np.array(table, np.int64).reshape(-1, 4))
     return np.concatenate(pieces).T
+
+
+def read_steps(folder):
+    """By job and due time: the attempt, the step and what it was given, for each start."""
+    steps = defaultdict(list)
+    for path in folder.glob("steps-*.jsonl"):
+        for job, at, *step in _parsed(path.read_bytes().splitlines(keepends=True)):
+            steps[_job_number(job), at].append(step)
+    return steps
+
+
+def _parsed(lines):
+    # A kill can cut a write short. The next line then follows on, and the task ends as lost.
+    return (orjson.loads(line[line.rfind(b'["') :]) for line in lines if line.endswith(b"\n"))
 
 
 def read_lines(path):

@@ -39,9 +39,10 @@ def test_nothing_is_missing_or_doubled_under_random_faults(finished):
 
 
 def first_success(folder):
-    """History, and the column of a success of a job that may not skip."""
+    """History, and the column of a success of a one-task job that may not skip."""
     history = np.load(folder / "history.npy")
-    return history, np.argmax((history[STATE] == SUCCEEDED) & ~Plan.load(folder).may_skip(history[JOB]))
+    plan, jobs = Plan.load(folder), history[JOB]
+    return history, np.argmax((history[STATE] == SUCCEEDED) & ~plan.may_skip(jobs) & ~plan.fans(jobs))
 
 
 @pytest.mark.parametrize(
@@ -75,16 +76,38 @@ def test_the_audit_notices_a_wrong_row_of_history(copy, column, value, rule):
     assert rule in audit(copy)
 
 
-@pytest.mark.parametrize(("other", "later", "excused"), [(0, 0, True), (1, 0, False), (0, 600_000, False)])
-def test_a_lost_run_needs_a_fault_of_its_own_agent_at_its_own_time(copy, other, later, excused):
+@pytest.mark.parametrize(
+    ("times", "rule"),
+    [(0, "succeeded without each step and value"), (2, "with a task started twice in one attempt")],
+)
+def test_the_audit_notices_a_reducer_that_is_missing_or_doubled(copy, times, rule):
+    for record in copy.glob("steps-*.jsonl"):
+        lines = record.read_text().splitlines(keepends=True)
+        record.write_text("".join(line * (times if '"after"' in line else 1) for line in lines))
+    assert rule in audit(copy)
+
+
+@pytest.mark.parametrize(
+    ("action", "lasts", "other", "later", "excused"),
+    [
+        ("kill", 100, 0, 0, True),
+        ("kill", 100, 1, 0, False),
+        ("kill", 100, 0, 600_000, False),
+        ("partition", 16_000, 0, 0, True),
+        ("partition", 8000, 0, 0, False),
+    ],
+)
+def test_a_lost_run_needs_a_grave_fault_of_its_own_agent_at_its_own_time(
+    copy, action, lasts, other, later, excused
+):
     history, row = first_success(copy)
     history[STATE, history[STATE] == LOST] = MISSED
     history[STATE, row] = LOST
     np.save(copy / "history.npy", history)
     at, server = history[[AT, SERVER], row].tolist()
-    fault = {"action": "kill", "kind": "agent", "began": at + later, "healed": at + later + 100}
+    fault = {"action": action, "kind": "agent", "began": at + later, "healed": at + later + lasts}
     (copy / "faults.jsonl").write_text(json.dumps(fault | {"agents": [f"s{server + other}"]}))
-    assert ("lost by an agent that was neither killed nor cut off" not in audit(copy)) == excused
+    assert ("lost by an agent that was neither killed nor cut off for long" not in audit(copy)) == excused
 
 
 def test_a_traceback_in_a_log_fails_the_script(copy):
