@@ -49,9 +49,9 @@ class Ended(NamedTuple):
         return runs.RunId(self.uid, self.at, self.seq)
 
 
-def entry_of(ended, **fields):
+def entry_of(ended, server="s1", **fields):
     entry = Entry(time=now_ms(), **fields)
-    entry.agents.add(name="s1")
+    entry.agents.add(name=server)
     for name in ("uid", "at", "seq", "state", "lateness", "duration", "has_output"):
         getattr(entry.finished, name).extend(getattr(run, name) for run in ended)
     entry.finished.agent.extend([1] * len(ended))

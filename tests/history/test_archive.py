@@ -1,6 +1,8 @@
 """One suite for both databases, from the journal to the answers."""
 
 import random
+import sqlite3
+from contextlib import closing
 from datetime import UTC, datetime
 
 import psycopg
@@ -195,6 +197,54 @@ async def test_retention_by_age_leaves_the_records_and_forgets_deleted_jobs(stag
             with pytest.raises(NotFound):
                 await rig.history.when_archived(dropped.id, 0)
         assert list((await rig.history.export_totals()).uid) == [kept]
+
+
+async def test_names_of_apps_and_servers_go_with_the_last_run_that_needs_them(stage, address):
+    async def names():
+        return set(await rig.history.database.read(lambda c: c.scalars(select(schema.labels.c.name)).all()))
+
+    (kept, gone), now = await stage.jobs(["a/j", "customer/j"]), now_ms()
+    for n in range(13):
+        await stage.finish(Ended(kept, now + n), server=f"pod-{n}")
+    await stage.finish(Ended(gone, now), server="customer-pod")
+    async with running(stage, address, retention_ms=100) as rig:
+        await stage.delete("customer/j")
+        recent = [f"pod-{n}" for n in range(12, 2, -1)]
+
+        async def trimmed():
+            return await names() == {"a", *recent}
+
+        await async_eventually(trimmed)
+        assert [run.server for run in (await rig.stats("a/j")).recent] == recent
+    async with running(stage, address) as rig:
+        await rig.finish(Ended(await stage.job("customer/j"), now), server="pod-0")
+        assert [(run.job, run.server) for run in await rig.listed(app="customer")] == [
+            ("customer/j", "pod-0")
+        ]
+        assert [run.server for run in (await rig.stats("a/j")).recent] == recent
+
+
+async def test_apps_stay_apart_after_millions_of_names(stage, sqlite_url, monkeypatch):
+    monkeypatch.setattr(retention, "SEGMENT_ROWS", 1)
+    at, jobs = (now_ms() // 5000 - 4) * 5000, {}
+    for app, last_label in {"a": 10, "b": 10 + 2**22, "c": 10 + 2**40}.items():
+        async with running(stage, sqlite_url) as rig:
+            await rig.finish()
+        with closing(sqlite3.connect(rig.history.database.sql.path)) as database, database:
+            database.execute(f"UPDATE {schema.state.name} SET labels = ?", [last_label])
+        jobs[app] = await stage.job(f"{app}/j")
+    async with running(stage, sqlite_url) as rig:
+        await rig.finish(*(Ended(uid, at + n) for uid in jobs.values() for n in range(uid)))
+        await rig.finish()
+        for app, uid in jobs.items():
+
+            async def rates(app=app):
+                series = (await rig.history.report([app], True)).series
+                return [point.runs_per_second for point in series if point.runs_per_second]
+
+            assert [run.job for run in await rig.listed(app=app)] == [f"{app}/j"] * uid
+            assert await rig.recent_states(f"{app}/j") == {uid: [runs.SUCCEEDED] * uid}
+            assert await async_eventually(rates) == pytest.approx([uid / 5])
 
 
 async def test_retention_by_size_frees_the_disk(stage, address, tmp_path, monkeypatch):

@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Connection, func, select
 
 from tickwell.broker import paging
 from tickwell.broker.history import schema
-from tickwell.broker.history.database import trim
+from tickwell.broker.history.database import chunks, trim
 from tickwell.model import limits, times
 from tickwell.v1.alert_pb2 import Alert, ListAlertsResponse
 from tickwell.v1.cluster_pb2 import Problem
@@ -59,8 +59,8 @@ def waiting(conn: Connection, channel: str) -> Waiting:
 
 
 def delivered(conn: Connection, channel: str, ids: Sequence[int]) -> None:
-    for start in range(0, len(ids), _FIRST):
-        taken = _deliveries.alert.in_(ids[start : start + _FIRST])
+    for chunk in chunks(ids):
+        taken = _deliveries.alert.in_(chunk)
         conn.execute(schema.deliveries.delete().where(_deliveries.channel == channel, taken))
 
 

@@ -8,7 +8,7 @@
 """
 
 import secrets
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -20,6 +20,7 @@ from tickwell.broker.history import packing, records, schema, segments
 from tickwell.broker.history import rows as r
 from tickwell.broker.history.database import Database, trim
 from tickwell.broker.history.jobs import Jobs, app_of
+from tickwell.broker.history.labels import Labels, servers_of
 from tickwell.broker.history.packing import Ints
 from tickwell.broker.history.rows import Rows
 from tickwell.broker.history.view import State, View, Views, read_state
@@ -74,8 +75,7 @@ class Archive:
             self.raiser = Raiser(conn, jobs)
         self.open_rows = view.tail.size
         self.opened_at = int(view.tail.ended.min()) if view.tail.size else 0
-        self._labels = dict(view.label_ids)
-        self._new_labels: list[tuple[int, str]] = []
+        self.labels = Labels(view.label_ids, self.state.labels)
         self._new_names: list[tuple[int, str]] = []
         self._introduced = 1
         self._loose: list[Rows] = []
@@ -96,16 +96,16 @@ class Archive:
     @contextmanager
     def writing(self, state: State, *, durable: bool = True) -> Iterator[Connection]:
         """A fenced transaction that moves on to `state`."""
-        old, state = self.state, state._replace(labels=len(self._labels))
+        old, state = self.state, state._replace(labels=self.labels.last)
         mine = {"my_owner": old.owner, "my_generation": old.generation, "my_position": old.position}
         with self.database.sql.writing(durable=durable) as conn:
             if not conn.execute(_FENCE, mine | state._asdict()).rowcount:
                 raise Deposed
-            for table, new in ((schema.labels, self._new_labels), (schema.names, self._new_names)):
-                if new:
-                    self.database.sql.insert_new(conn, table, new)
+            self.labels.store(conn, self.database.sql)
+            if self._new_names:
+                self.database.sql.insert_new(conn, schema.names, self._new_names)
             yield conn
-        self.state, self._new_labels, self._new_names = state, [], []
+        self.state, self._new_names = state, []
 
     def introduce(self) -> bool:
         """Looks up some jobs before they run, which is far cheaper in order of uid. True if more remain."""
@@ -133,8 +133,8 @@ class Archive:
     def _append(self, batch: Sequence[Record], now: int) -> Rows:
         entries = [record.entry for record in batch]
         positions = [self.state.origin + record.position for record in batch]
-        self._add_labels({agent.name for entry in entries for agent in entry.agents})
-        rows = r.from_entries(entries, positions, self._labels)
+        self.labels.add({agent.name for entry in entries for agent in entry.agents})
+        rows = r.from_entries(entries, positions, self.labels.ids)
         rows.table[r.APP] = self._apps_of(rows.table[r.UID])
         self._follow_zones()
         turns = self.ledger.count(rows)
@@ -148,7 +148,8 @@ class Archive:
                 mended = self.ledger.mend(*totals_of(record.entry.totals))
             mending, time = max(0, mending - record.entry.sweep_done), record.entry.time
 
-        state = self.state._replace(position=positions[-1], time=time, mending=mending)
+        seq = int(rows.table[r.SEQ].max(initial=self.state.seq))
+        state = self.state._replace(position=positions[-1], time=time, mending=mending, seq=seq)
         with self.writing(state, durable=False) as conn:
             if rows.size:
                 self._insert_batch(conn, rows)
@@ -167,7 +168,7 @@ class Archive:
         rows.table[r.RECORDS] = self.ledger.read(rows.table[r.UID], cell.RECORDS)  # no reader looks at it
         summary, encoded = segments.cut(segment, rows)
         blocks = [{"segment": segment, "number": number, "data": data} for number, data in enumerate(encoded)]
-        head = {"segment": segment, "sealed_at": sealed_at, "position": self.state.position}
+        head = {"segment": segment, "sealed_at": sealed_at, "servers": servers_of(rows)}
         with self.writing(self.state._replace(segment=segment + 1)) as conn:
             if blocks:
                 conn.execute(schema.blocks.insert(), blocks)
@@ -208,12 +209,6 @@ class Archive:
             schema.batches.insert(), {"position": int(rows.table[r.POSITION, -1]), "data": rows.encode()}
         )
 
-    def _add_labels(self, names: Iterable[str]) -> None:
-        for name in names:
-            if name not in self._labels:
-                self._labels[name] = len(self._labels) + 1
-                self._new_labels.append((len(self._labels), name))
-
     def _apps_of(self, uids: Ints) -> Ints:
         """Their labels. The names of the jobs that are new to history go into the next transaction."""
         apps = self.ledger.read(uids, cell.APP)
@@ -221,8 +216,8 @@ class Archive:
             new, places = np.unique(uids[apps == 0], return_inverse=True)
             names = list(map(self.jobs.name, new.tolist()))
             app_names = [app_of(name) if name else "" for name in names]
-            self._add_labels(set(app_names) - {""})
-            apps[apps == 0] = np.array([self._labels.get(app, 0) for app in app_names])[places]
+            self.labels.add(set(app_names) - {""})
+            apps[apps == 0] = np.array([self.labels.ids.get(app, 0) for app in app_names])[places]
             self._new_names += [(uid, name) for uid, name in zip(new.tolist(), names, strict=True) if name]
         return apps
 

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import sqlite3
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Concatenate, ParamSpec, TypeVar
 
@@ -22,6 +22,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _CALL_SECONDS = 20
+_CHUNK = 500
 _FULL = ("disk is full", "no space left", "disk i/o error", "could not extend", "disk quota")
 
 
@@ -132,6 +133,12 @@ class Database:
             )
         log.warning("%s was another cluster's history; it is now %s", self.sql.path, self.sql.set_aside(held))
         self._open(generation, restoring)
+
+
+def chunks(numbers: Iterable[int]) -> Iterator[list[int]]:
+    """Lists that are short enough for one statement."""
+    whole = list(numbers)
+    return (whole[start : start + _CHUNK] for start in range(0, len(whole), _CHUNK))
 
 
 def trim(conn: Connection, table: Table, most: int) -> int:

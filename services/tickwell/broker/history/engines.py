@@ -186,7 +186,10 @@ class Postgres:
         """A dropped table's files are gone already."""
 
 
-def engine_for(address: str) -> Sqlite | Postgres:
+Engine = Sqlite | Postgres
+
+
+def engine_for(address: str) -> Engine:
     with suppress(ArgumentError, ValueError):
         url = make_url(address)
         if url.drivername == "sqlite" and url.database not in (None, "", ":memory:") and not url.host:

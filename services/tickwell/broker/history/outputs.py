@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, func, select, tuple_
 
 from tickwell.broker.history import schema
-from tickwell.broker.history.engines import Postgres, Sqlite
+from tickwell.broker.history.engines import Engine
 from tickwell.broker.history.view import State, read_state
 from tickwell.internal.v1.uplink_pb2 import Output
 from tickwell.model.runs import RunId
@@ -51,9 +51,7 @@ class Ending(NamedTuple):
         return Output.FromString(data or b"")
 
 
-def put_outputs(
-    conn: Connection, sql: Sqlite | Postgres, server: str, outputs: Sequence[Output], now: int
-) -> None:
+def put_outputs(conn: Connection, sql: Engine, server: str, outputs: Sequence[Output], now: int) -> None:
     segment, rows = read_state(conn).segment, []
     for o in outputs:
         log = o.log

@@ -1,14 +1,16 @@
 """The stored form of what outlives retention: the ledger's pages, jobs' last results and their names."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 from itertools import pairwise
 
 import numpy as np
-from sqlalchemy import Connection, Table, select
+from sqlalchemy import Connection, select
 
 from tickwell.broker.history import ledger as cell
 from tickwell.broker.history import rows as r
 from tickwell.broker.history import schema, segments
+from tickwell.broker.history.database import chunks
+from tickwell.broker.history.labels import servers_of
 from tickwell.broker.history.ledger import PAGE_BITS, Ledger
 from tickwell.broker.history.packing import Ints, Mask
 from tickwell.broker.history.rows import NO_ROWS, Rows
@@ -17,14 +19,7 @@ from tickwell.broker.history.view import View
 from tickwell.internal.v1.journal_pb2 import FinishedDetail
 from tickwell.model import limits
 
-_CHUNK = 500
 _KEPT_DETAIL_BYTES = 4096
-
-
-def chunks(numbers: Iterable[int]) -> Iterator[list[int]]:
-    """Lists that are short enough for one statement."""
-    whole = list(numbers)
-    return (whole[start : start + _CHUNK] for start in range(0, len(whole), _CHUNK))
 
 
 def load_ledger(conn: Connection, view: View, zone_of: Callable[[int], str]) -> Ledger:
@@ -40,7 +35,12 @@ def load_ledger(conn: Connection, view: View, zone_of: Callable[[int], str]) -> 
 
 def store_ledger(conn: Connection, ledger: Ledger, pages: list[int], position: int) -> None:
     for chunk in chunks(pages):
-        _replace(conn, schema.ledger, {page: ledger.dump(page) for page in chunk}, position=position)
+        conn.execute(schema.ledger.delete().where(schema.ledger.c.page.in_(chunk)))
+        dumps = {page: ledger.dump(page) for page in chunk}
+        if kept := [
+            {"page": page, "position": position, "data": data} for page, data in dumps.items() if data
+        ]:
+            conn.execute(schema.ledger.insert(), kept)
 
 
 def load_job(conn: Connection, view: View, uid: int, app: str, zone: str) -> tuple[Ledger, Rows]:
@@ -73,7 +73,7 @@ def last_results(conn: Connection, view: View, apps: dict[int, str]) -> Rows:
 
     def read(numbers: Ints, short: Mask) -> list[Rows]:
         # A run of a job that was unknown at the time has app 0, so its key is its uid.
-        keys = np.sort([*uids[short], *(labels << segments.UID_BITS | uids)[short]])
+        keys = np.sort([*uids[short], *segments.key(labels, uids)[short]])
         blocks = view.blocks[:, np.isin(view.blocks[segments.SEGMENT], numbers)]
         first = np.searchsorted(keys, blocks[segments.FIRST_KEY])
         holding = first < np.searchsorted(keys, blocks[segments.LAST_KEY], side="right")
@@ -116,7 +116,7 @@ def keep_last_results(conn: Connection, ledger: Ledger, dropped: Iterable[Rows])
         merged = {
             page: r.join([old.get(page, NO_ROWS), rows.take(np.arange(*spans[page]))]) for page in chunk
         }
-        _replace(conn, schema.remnants, {page: _last_of_each(both).encode() for page, both in merged.items()})
+        _store_remnants(conn, {page: _last_of_each(both) for page, both in merged.items()})
 
 
 def forget(conn: Connection, ledger: Ledger, uids: Ints) -> None:
@@ -126,9 +126,7 @@ def forget(conn: Connection, ledger: Ledger, uids: Ints) -> None:
         conn.execute(schema.names.delete().where(schema.names.c.uid.in_(chunk)))
         old = _remnants(conn, {uid >> PAGE_BITS for uid in chunk})
         left = {page: rows.where(~np.isin(rows.table[r.UID], chunk)) for page, rows in old.items()}
-        _replace(
-            conn, schema.remnants, {page: rows.encode() if rows.size else None for page, rows in left.items()}
-        )
+        _store_remnants(conn, left)
 
 
 def stored_names(conn: Connection, uids: Collection[int]) -> dict[int, str]:
@@ -141,14 +139,19 @@ def stored_names(conn: Connection, uids: Collection[int]) -> dict[int, str]:
 
 
 def _remnants(conn: Connection, pages: Collection[int]) -> dict[int, Rows]:
-    found = conn.execute(select(schema.remnants).where(schema.remnants.c.page.in_(pages)))
+    table = schema.remnants.c
+    found = conn.execute(select(table.page, table.data).where(table.page.in_(pages)))
     return {page: r.decode(data) for page, data in found}
 
 
-def _replace(conn: Connection, table: Table, pages: dict[int, bytes | None], **shared: int) -> None:
-    conn.execute(table.delete().where(table.c.page.in_(pages)))
-    if rows := [{"page": page, "data": data, **shared} for page, data in pages.items() if data is not None]:
-        conn.execute(table.insert(), rows)
+def _store_remnants(conn: Connection, pages: dict[int, Rows]) -> None:
+    conn.execute(schema.remnants.delete().where(schema.remnants.c.page.in_(pages)))
+    if kept := [
+        {"page": page, "servers": servers_of(rows), "data": rows.encode()}
+        for page, rows in pages.items()
+        if rows.size
+    ]:
+        conn.execute(schema.remnants.insert(), kept)
 
 
 def _last_of_each(rows: Rows) -> Rows:

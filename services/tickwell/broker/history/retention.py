@@ -1,4 +1,4 @@
-"""When the open segment is sealed, when old ones are dropped, and when deleted jobs are forgotten."""
+"""When the open segment is sealed, when old ones are dropped, and when jobs and names are forgotten."""
 
 import logging
 
@@ -57,6 +57,7 @@ class Retention:
         if not 0 <= now - self._swept_at < self._span:
             self._swept_at = now
             self._sweep(now)
+            self._drop_labels()
 
     def _seal(self, now: int) -> None:
         # After a long stop, the segment is as old as what it holds.
@@ -108,3 +109,14 @@ class Retention:
                 records.store_ledger(
                     conn, archive.ledger, archive.ledger.dirty_pages(), archive.state.position
                 )
+
+    def _drop_labels(self) -> None:
+        archive = self._archive
+        with archive.reading() as (conn, view):
+            unused = archive.labels.unused(
+                conn, archive.ledger.read(archive.ledger.uids(), cell.APP), view.tail
+            )
+        if unused:
+            dropped = archive.state.dropped_labels + len(unused)
+            with archive.writing(archive.state._replace(dropped_labels=dropped)) as conn:
+                archive.labels.drop(conn, unused)

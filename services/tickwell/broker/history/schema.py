@@ -37,13 +37,14 @@ state = _table(
     "state",
     _key("format"),
     *_texts("generation", "owner"),
-    *_numbers("position", "origin", "time", "segment", "oldest", "ledger_position", "mending", "labels"),
+    *_numbers("position", "origin", "time", "segment", "oldest", "ledger_position", "mending"),
+    *_numbers("labels", "dropped_labels", "seq"),
     *_numbers("commits"),  # so that each one changes the row: SQLite would not sync for less
 )
 
 # Runs. The open segment is `batches`, and a sealed one is a row of `segments` with its `blocks`.
 batches = _table("batches", _key("position"), *_blobs("data"))
-segments = _table("segments", _key("segment"), *_numbers("sealed_at", "position"), *_blobs("summary"))
+segments = _table("segments", _key("segment"), *_numbers("sealed_at"), *_blobs("servers", "summary"))
 blocks = _table(
     "blocks", _key("segment"), _key("number"), *_blobs("data"), postgresql_partition_by="LIST (segment)"
 )
@@ -61,10 +62,10 @@ outputs = _table(
 )
 
 # What is kept of jobs, and outlives retention.
-labels = _table("labels", _key("id"), *_texts("name"))  # of apps and servers, so that rows hold numbers
+labels = _table("labels", _key("id"), *_texts("name"))  # of apps and servers
 names = _table("names", _key("uid"), *_texts("job"))
 ledger = _table("ledger", _key("page"), *_numbers("position"), *_blobs("data"))
-remnants = _table("remnants", _key("page"), *_blobs("data"))  # jobs' last results, from dropped segments
+remnants = _table("remnants", _key("page"), *_blobs("servers", "data"))  # last results, of dropped segments
 imports = _table("imports", _key("id", serial=True), *_texts("generation"), *_blobs("totals"))
 
 series = _table("series", _key("id", serial=True), *_numbers("step"), *_blobs("whole", "by_app"))

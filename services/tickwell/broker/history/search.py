@@ -131,8 +131,7 @@ def _may_match(blocks: Ints, search: Search, apps: Ints | None) -> Mask:
         return mask
     low, high = (search.uid, search.uid) if search.uid else (0, (1 << s.UID_BITS) - 1)
     within = np.zeros_like(mask)
-    for app in apps[apps > 0].tolist() + [0] * bool(
-        search.uid
-    ):  # a run of a job unknown at the time has app 0
+    unknown = [0] if search.uid else []  # the app of a run whose job was unknown at the time
+    for app in apps[apps > 0].tolist() + unknown:
         within |= (blocks[s.FIRST_KEY] <= s.key(app, high)) & (blocks[s.LAST_KEY] >= s.key(app, low))
     return mask & within

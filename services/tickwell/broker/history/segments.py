@@ -6,6 +6,7 @@ of bounds for each block, says which without reading any.
 
 from collections.abc import Iterator
 from itertools import pairwise
+from typing import TypeVar
 
 import numpy as np
 
@@ -20,19 +21,22 @@ SEGMENT, NUMBER, STATE, FIRST_KEY, LAST_KEY, MIN_AT, MAX_AT, MIN_POSITION, MAX_P
 NO_BLOCKS: Ints = np.zeros((9, 0), np.int64)
 
 UID_BITS = 37
-_KEY_BITS = 59
+_APP_BITS = 22
+
+_Numbers = TypeVar("_Numbers", int, Ints)
 
 
-def key(app: int, uid: int) -> int:
-    return app << UID_BITS | uid
+def key(app: _Numbers, uid: _Numbers) -> _Numbers:
+    """Labels have no bound, so apps may share keys. That only costs the reading of each other's blocks."""
+    return (app & (1 << _APP_BITS) - 1) << UID_BITS | uid
 
 
 def cut(segment: int, rows: Rows) -> tuple[Ints, Iterator[bytes]]:
     """The summary and the encoded blocks."""
     if not rows.size:
         return NO_BLOCKS, iter(())
-    keys = rows.table[r.APP] << UID_BITS | rows.table[r.UID]
-    order = np.argsort(rows.table[r.STATE] << _KEY_BITS | keys)
+    keys = key(rows.table[r.APP], rows.table[r.UID])
+    order = np.argsort(rows.table[r.STATE] << (_APP_BITS + UID_BITS) | keys)
     table, keys = rows.table.take(order, axis=1), keys[order]
     weights = np.array([0, *map(len, rows.details)]) // _DETAIL_BYTES_A_ROW + 1
     filled = (np.cumsum(weights[table[r.DETAIL]]) - 1) // BLOCK_ROWS

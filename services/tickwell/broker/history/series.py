@@ -26,7 +26,7 @@ STEPS = 180
 _SETTLE_MS = 200  # for a step's last runs to be archived
 _BINS_A_DOUBLING = 8
 _UNTIMED = 255  # the last bin, of runs that never started or were not meant to start when due
-_APP_SHIFT, _STEP_SHIFT = 9, 31
+_APP_SHIFT = 9
 _CODES = 1 << _APP_SHIFT
 
 _finished = meter.create_counter("tickwell.runs.finished", description="Runs that have ended, by state.")
@@ -38,7 +38,7 @@ _STATES = {state: {"state": name.removeprefix("RUN_STATE_").lower()} for name, s
 
 class Series:
     def __init__(self) -> None:
-        self._counted: list[Ints] = []  # codes, with their step, over their counts
+        self._counted: defaultdict[int, list[Ints]] = defaultdict(list)  # by step: codes over their counts
         self._flushed_step = 0
         self._quiet = True
         for state in (LOST, MISSED):  # Prometheus sees no increase in a counter's first sample.
@@ -54,9 +54,10 @@ class Series:
         scaled = np.log2(np.maximum(table[r.LATENESS], 0).astype(np.float32) + 1) * _BINS_A_DOUBLING
         bins = np.minimum(scaled.round().astype(np.int64), _UNTIMED - 1)
         bins[(table[r.NEVER_STARTED] > 0) | _repeats(rows)] = _UNTIMED
-        codes = rows.ended // STEP_MS << _STEP_SHIFT | table[r.APP] << _APP_SHIFT | bins << 1
-        codes |= r.OUTCOME[table[r.STATE]] == r.FAILURE
-        self._counted.append(np.stack(np.unique(codes, return_counts=True)))
+        codes = table[r.APP] << _APP_SHIFT | bins << 1 | (r.OUTCOME[table[r.STATE]] == r.FAILURE)
+        steps = rows.ended // STEP_MS
+        for step in np.unique(steps[steps >= steps.max() - STEPS]).tolist():
+            self._counted[step].append(np.stack(np.unique(codes[steps == step], return_counts=True)))
 
     def is_due(self, now: int) -> bool:
         return (bool(self._counted) or not self._quiet) and _open_step(now) != self._flushed_step
@@ -65,12 +66,13 @@ class Series:
         if not self.is_due(now):
             return
         self._flushed_step = current = _open_step(now)
-        counted = np.concatenate(self._counted or [np.zeros((2, 0), np.int64)], axis=1)
-        steps, latest = counted[0] >> _STEP_SHIFT, np.zeros(_CODES, np.int64)
-        self._counted = [counted[:, steps == current]] if (steps == current).any() else []
-        for step in np.unique(steps[(steps >= current - STEPS) & (steps != current)]).tolist():
-            codes, places = np.unique(counted[0, steps == step] & (1 << _STEP_SHIFT) - 1, return_inverse=True)
-            by_app = np.stack([codes, np.bincount(places, counted[1, steps == step]).astype(np.int64)])
+        latest = np.zeros(_CODES, np.int64)
+        for step in sorted(self._counted.keys() - {current}):
+            counted = np.concatenate(self._counted.pop(step), axis=1)
+            if step < current - STEPS:
+                continue
+            codes, places = np.unique(counted[0], return_inverse=True)
+            by_app = np.stack([codes, np.bincount(places, counted[1]).astype(np.int64)])
             latest = _histogram(by_app)
             row = {"step": step, "whole": packing.pack(latest[None, :]), "by_app": packing.pack(by_app)}
             conn.execute(schema.series.insert(), row)

@@ -1,7 +1,7 @@
 """A broker's copy of what every query needs: the open segment, the summaries and the labels.
 
 Each transaction first brings the copy up to its own snapshot, so the leading broker reads like any other.
-A `View` never changes once it is handed out: the buffers behind it are only appended to, or replaced.
+A `View` stays true once it is handed out: its buffers and labels are only added to, or replaced.
 """
 
 import threading
@@ -26,14 +26,16 @@ class State(NamedTuple):
     oldest: int  # the oldest segment that retention has left
     ledger_position: int  # no stored page of the ledger lacks a run up to here
     mending: int  # how many more sweeps' totals to adopt, after a gap
-    labels: int
+    labels: int  # the last id that was given out
+    dropped_labels: int
+    seq: int  # the highest in any archived run's id
 
 
 class View(NamedTuple):
     state: State
     tail: Rows  # the open segment, by position
     blocks: Ints  # the summaries of all sealed segments
-    labels: list[str]  # by id
+    labels: dict[int, str]
     label_ids: dict[str, int]
 
 
@@ -62,8 +64,8 @@ class Views:
             if old is None or old.state != state:
                 # A database that was failed over may have gone back, and then taken another way.
                 if old is None or old.state.owner != state.owner or old.state.position > state.position:
-                    nothing = State("", "", 0, 0, 0, -1, 0, 0, 0, 0)
-                    old = View(nothing, NO_ROWS, segments.NO_BLOCKS, [""], {})
+                    nothing = state._replace(position=0, segment=-1, oldest=0, labels=0)
+                    old = View(nothing, NO_ROWS, segments.NO_BLOCKS, {0: ""}, {})
                 labels = _labels(conn, old, state)
                 old = self._view = View(
                     state, self._tail(conn, old, state), _blocks(conn, old, state), *labels
@@ -97,10 +99,11 @@ def _blocks(conn: Connection, old: View, state: State) -> Ints:
     return np.concatenate([kept, *(packing.unpack(summary)[0] for summary in new)], axis=1)
 
 
-def _labels(conn: Connection, old: View, state: State) -> tuple[list[str], dict[str, int]]:
-    if state.labels == old.state.labels:
-        return old.labels, old.label_ids
-    table = schema.labels
-    new = conn.scalars(select(table.c.name).where(table.c.id > old.state.labels).order_by(table.c.id))
-    labels = [*old.labels, *new]
-    return labels, {name: label for label, name in enumerate(labels) if label}
+def _labels(conn: Connection, old: View, state: State) -> tuple[dict[int, str], dict[str, int]]:
+    names, ids, after = old.labels, old.label_ids, old.state.labels
+    if state.dropped_labels != old.state.dropped_labels:
+        names, ids, after = {0: ""}, {}, 0
+    if state.labels > after:
+        for label, name in conn.execute(select(schema.labels).where(schema.labels.c.id > after)):
+            names[label], ids[name] = name, label
+    return names, ids
