@@ -12,13 +12,13 @@ from google.protobuf import descriptor_pool, message_factory
 from tickwell.broker.catalog import Catalog
 from tickwell.broker.draft import Draft
 from tickwell.broker.holder import Holder
-from tickwell.broker.leader import cancel
 from tickwell.broker.writer import Writer
 from tickwell.internal.v1.stored_pb2 import Version
 from tickwell.model.codec import from_plain
 from tickwell.model.errors import TickwellError
 from tickwell.rpc.access import Caller
 from tickwell.rpc.status import to_error
+from tickwell.rpc.tasks import cancel
 from tickwell.rpc.tls import Tls
 from tickwell.store import keys
 from tickwell.store.base import Item

@@ -7,8 +7,9 @@ import grpc
 from broker.parts import Api, job, refused
 from harness import Cluster, Etcd, async_eventually, eventually
 from tickwell.broker import leader
-from tickwell.broker.leader import Leadership, cancel
+from tickwell.broker.leader import Leadership
 from tickwell.broker.status import store_problems
+from tickwell.rpc.tasks import cancel
 from tickwell.store import keys
 from tickwell.store.base import Usage
 

@@ -16,7 +16,7 @@ import psutil
 
 from tickwell.internal.v1.stored_pb2 import BrokerMember
 from tickwell.model.errors import FailedPrecondition, Unavailable
-from tickwell.rpc.tasks import cancel
+from tickwell.rpc.tasks import cancel, first
 from tickwell.store import keys
 from tickwell.store.base import LeaseGone, Put, Store, StoreFull
 from tickwell.store.lease import Lease
@@ -78,32 +78,26 @@ class Leadership:
 
     async def run(self) -> None:
         """Raises only if another broker's history rules this one out."""
-        mirrors = {asyncio.create_task(mirror.run()) for mirror in (self._brokers, self._leader)}
-        try:
-            while True:
-                try:
-                    await self._hold_lease()
-                except (Unavailable, LeaseGone) as error:
-                    log.warning("this broker has no lease: %s", error)
-                    await asyncio.sleep(0.5)
-                except StoreFull:
-                    # A full store grants no lease, so nobody may be left to lead and to make room.
-                    self.admitted.set()
-                    await asyncio.sleep(1 if await reclaim(self._store) else 5)
-        finally:
-            await cancel(mirrors)
+        await first(self._keep_a_lease(), self._brokers.run(), self._leader.run())
+
+    async def _keep_a_lease(self) -> None:
+        while True:
+            try:
+                await self._hold_lease()
+            except (Unavailable, LeaseGone) as error:
+                log.warning("this broker has no lease: %s", error)
+                await asyncio.sleep(0.5)
+            except StoreFull:
+                # A full store grants no lease, so nobody may be left to lead and to make room.
+                self.admitted.set()
+                await asyncio.sleep(1 if await reclaim(self._store) else 5)
 
     async def _hold_lease(self) -> None:
         async with Lease(self._store, LEASE_SECONDS) as lease:
             self.lease = self._member.lease = lease.id
-            lost = asyncio.create_task(lease.lost.wait())
-            campaign = asyncio.create_task(self._campaign())
             try:
-                await asyncio.wait([lost, campaign], return_when=asyncio.FIRST_COMPLETED)
-                if campaign.done():
-                    campaign.result()
+                await first(self._campaign(), lease.lost.wait())
             finally:
-                await cancel({lost, campaign})
                 await self._step_down()
                 self.lease = 0
 

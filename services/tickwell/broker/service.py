@@ -8,8 +8,7 @@ import asyncio
 import contextlib
 import dataclasses
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from typing import Any, TypeVar
+from collections.abc import AsyncIterator, Callable
 
 from tickwell.broker.alerts import Alerts
 from tickwell.broker.api.server import build_server
@@ -26,7 +25,7 @@ from tickwell.internal.v1.stored_pb2 import Cluster
 from tickwell.model.errors import Unavailable
 from tickwell.rpc.access import Tokens
 from tickwell.rpc.server import Server
-from tickwell.rpc.tasks import cancel
+from tickwell.rpc.tasks import Parts, Stopped
 from tickwell.store import keys
 from tickwell.store.base import Store
 from tickwell.store.cluster import await_new_generation, join
@@ -35,45 +34,9 @@ from tickwell.store.mirror import mirror
 __all__ = ["BrokerOptions", "serve"]
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 
 _GRACE_SECONDS = 2.0
 _FULL_CHECK_SECONDS = 3
-
-
-class _Stopped(Exception):
-    pass
-
-
-class _Parts:
-    """Tasks that run for ever. The failure of one ends whatever is awaited through `watch`."""
-
-    def __init__(self, stop: asyncio.Event) -> None:
-        self._stop = stop
-        self._tasks: set[asyncio.Task[None]] = set()
-
-    @contextlib.asynccontextmanager
-    async def running(self, *parts: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
-        tasks = {asyncio.create_task(part) for part in parts}
-        self._tasks |= tasks
-        try:
-            yield
-        finally:
-            self._tasks -= tasks
-            await cancel(tasks)
-
-    async def watch(self, awaited: Awaitable[T]) -> T:
-        wanted, stop = asyncio.ensure_future(awaited), asyncio.create_task(self._stop.wait())
-        try:
-            while True:
-                parts = {task for task in self._tasks if not task.done() or task.result()}
-                await asyncio.wait({wanted, stop, *parts}, return_when=asyncio.FIRST_COMPLETED)
-                if stop.done():
-                    raise _Stopped
-                if wanted.done():
-                    return wanted.result()
-        finally:
-            await cancel({wanted, stop})
 
 
 async def serve(
@@ -83,9 +46,9 @@ async def serve(
     on_ready: Callable[[str, str], None] | None = None,
 ) -> None:
     """Runs until `stop` is set. `on_ready` is called once, with the gRPC and HTTP addresses."""
-    parts, catalog, tokens = _Parts(stop), Catalog(store), Tokens(store)
+    parts, catalog, tokens = Parts(stop), Catalog(store), Tokens(store)
     announced = False
-    with contextlib.suppress(_Stopped):
+    with contextlib.suppress(Stopped):
         cluster = await parts.watch(join(store))
         async with parts.running(mirror(store, keys.DEFINITIONS, catalog), tokens.run()):
             while True:
@@ -114,7 +77,7 @@ def _assemble(
 
 
 @contextlib.asynccontextmanager
-async def _serving(broker: Broker, parts: _Parts) -> AsyncIterator[tuple[str, str]]:
+async def _serving(broker: Broker, parts: Parts) -> AsyncIterator[tuple[str, str]]:
     """Starts each part after those that it needs, and stops them in the opposite order."""
     leadership = broker.leadership
     async with contextlib.AsyncExitStack() as stack:

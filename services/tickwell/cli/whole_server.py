@@ -12,9 +12,8 @@ import io
 import logging
 import shlex
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
 
 import click
 
@@ -28,6 +27,7 @@ from tickwell.console.links import sign_in_link
 from tickwell.home import Home
 from tickwell.model.errors import InvalidArgument, TickwellError, Unauthenticated
 from tickwell.rpc.access import Tokens
+from tickwell.rpc.tasks import Parts, Stopped
 from tickwell.rpc.tls import join_address, split_address
 from tickwell.scheduler import service as scheduler
 from tickwell.sdk.client import AsyncClient
@@ -38,14 +38,9 @@ from tickwell.store.open import open_store
 from tickwell.v1.token_pb2 import ROLE_ADMIN, ROLE_AGENT, Token
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 
 _RESTART_SECONDS = (0.1, 10.0)  # the first pause, which doubles, and the longest
 _STEADY_SECONDS = 30  # An agent that lasts this long starts the pauses over.
-
-
-class _Stopped(Exception):
-    pass
 
 
 class WholeServer:
@@ -60,46 +55,45 @@ class WholeServer:
         # Several `up`s may share an etcd.
         self._token_name = f"local-{agent.name[:100]}" if flags["etcd"] else "local"
         self._agent_token: Put | None = None
-        self._parts: set[asyncio.Task[Any]] = set()
 
     async def serve(self, stop: asyncio.Event) -> None:
+        self._parts = Parts(stop)
         async with contextlib.AsyncExitStack() as stack:
-            await stack.enter_async_context(self._running(_raise_when(stop)))
-            with contextlib.suppress(_Stopped):
-                store = await self._watch(
-                    open_store(store_options(self._flags, self._home.path / "store.db"))
-                )
+            with contextlib.suppress(Stopped):
+                options = store_options(self._flags, self._home.path / "store.db")
+                store = await self._parts.watch(open_store(options))
                 stack.push_async_callback(store.close)
                 await self._start(store, stack)
-                await self._watch(asyncio.Event().wait())
+                await self._parts.watch(asyncio.Future())
 
     async def _start(self, store: Store, stack: contextlib.AsyncExitStack) -> None:
-        await self._watch(self._ensure_token(store))
+        await self._parts.watch(self._ensure_token(store))
         # Each service announces itself on standard output; `up` speaks for them all.
         with contextlib.redirect_stdout(io.StringIO()) as announced:
             listen, http = await self._start_broker(store, stack)
             await self._start_scheduler(store, stack, listen)
-            await self._watch(_until(lambda: "scheduler ready" in announced.getvalue()))
+            await self._parts.watch(_until(lambda: "scheduler ready" in announced.getvalue()))
 
         address, ca = self._reachable(listen), str(Path(self._tls.ca).absolute()) if self._tls.ca else None
         self._home.publish(address, ca, self._tls.insecure)
-        await stack.enter_async_context(self._running(self._keep_token(store)))
+        await stack.enter_async_context(self._parts.running(self._keep_token(store)))
         client = AsyncClient(address, token=self._home.token(), tls_ca=ca, insecure=self._tls.insecure)
         await stack.enter_async_context(client)
 
         # The demo's jobs outlast --demo, and still need their handlers.
-        with_demo = self._flags["demo"] or await self._watch(demo.is_loaded(client))
+        with_demo = self._flags["demo"] or await self._parts.watch(demo.is_loaded(client))
         modules = [*self._agent.modules, *[demo.HANDLERS] * with_demo]
         options = dataclasses.replace(self._agent, brokers=address, tls=self._tls, modules=modules)
         ready = asyncio.Event()
-        await stack.enter_async_context(self._running(self._supervise(store, options, ready)))
-        await self._watch(ready.wait())
+        supervising = self._supervise(store, options, ready)
+        await stack.enter_async_context(self._parts.running(supervising, patient=True))  # it has its --grace
+        await self._parts.watch(ready.wait())
 
         if self._flags["demo"]:
-            await self._watch(demo.load(client))
+            await self._parts.watch(demo.load(client))
         self._announce(listen, http)
         if self._flags["demo"]:
-            await self._watch(demo.show_runs(client))
+            await self._parts.watch(demo.show_runs(client))
 
     async def _start_broker(self, store: Store, stack: contextlib.AsyncExitStack) -> tuple[str, str]:
         options = dataclasses.replace(
@@ -107,8 +101,8 @@ class WholeServer:
         )
         stop, bound = asyncio.Event(), asyncio.Future[tuple[str, str]]()
         serving = broker.serve(options, store, stop, lambda listen, http: bound.set_result((listen, http)))
-        await stack.enter_async_context(self._running(serving, stop))
-        return await self._watch(bound)
+        await stack.enter_async_context(self._parts.running(serving, stop=stop))
+        return await self._parts.watch(bound)
 
     async def _start_scheduler(self, store: Store, stack: contextlib.AsyncExitStack, beside: str) -> None:
         options = scheduler.SchedulerOptions(
@@ -120,7 +114,7 @@ class WholeServer:
             compact=self._flags["compact"],
         )
         stop = asyncio.Event()
-        await stack.enter_async_context(self._running(scheduler.serve(options, store, stop), stop))
+        await stack.enter_async_context(self._parts.running(scheduler.serve(options, store, stop), stop=stop))
 
     def _reachable(self, bound: str) -> str:
         """An address at which this machine reaches a listener, under the name that its certificate has."""
@@ -197,43 +191,6 @@ class WholeServer:
             "",
         ]
         print("\n".join(lines), flush=True)
-
-    @contextlib.asynccontextmanager
-    async def _running(
-        self, part: Coroutine[Any, Any, None], stop: asyncio.Event | None = None
-    ) -> AsyncIterator[None]:
-        """Runs a part during the block. It is then told to stop, or failing such an event cancelled."""
-        task = asyncio.create_task(part)
-        self._parts.add(task)
-        try:
-            yield
-        finally:
-            self._parts.remove(task)
-            failed_already = task.done()
-            if stop:
-                stop.set()
-            else:
-                task.cancel()
-            [outcome] = await asyncio.gather(task, return_exceptions=True)
-            if isinstance(outcome, Exception) and not failed_already:
-                log.warning("a part of the server failed as it stopped: %s", outcome)
-
-    async def _watch(self, awaited: Awaitable[T]) -> T:
-        """Awaits something, unless a part fails first."""
-        wanted = asyncio.ensure_future(awaited)
-        try:
-            done, _ = await asyncio.wait({wanted, *self._parts}, return_when=asyncio.FIRST_COMPLETED)
-            for part in done - {wanted}:
-                part.result()
-                raise _Stopped
-            return wanted.result()
-        finally:
-            wanted.cancel()
-
-
-async def _raise_when(stop: asyncio.Event) -> None:
-    await stop.wait()
-    raise _Stopped
 
 
 async def _until(holds: Callable[[], bool]) -> None:

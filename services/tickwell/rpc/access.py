@@ -10,13 +10,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import NoReturn
 
 from google.protobuf.message import DecodeError
 
 from tickwell.internal.v1.stored_pb2 import StoredToken
 from tickwell.model import limits
 from tickwell.model.errors import PermissionDenied, TickwellError, Unauthenticated, Unavailable
+from tickwell.rpc.tasks import first
 from tickwell.store import keys
 from tickwell.store.base import Item, Store
 from tickwell.store.mirror import Mirror
@@ -86,16 +86,17 @@ class Tokens:
         self._lookups = asyncio.Semaphore(_LOOKUPS_AT_ONCE)
         self._waiting = 0
 
-    async def run(self) -> NoReturn:
-        async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._mirror.run())
-            while True:
-                await self._mirror.changed()
-                self._checked.clear()
-                for end, holder in list(self._streams.items()):
-                    if self._revoked(holder):
-                        del self._streams[end]
-                        end()
+    async def run(self) -> None:
+        await first(self._end_revoked_streams(), self._mirror.run())
+
+    async def _end_revoked_streams(self) -> None:
+        while True:
+            await self._mirror.changed()
+            self._checked.clear()
+            for end, holder in list(self._streams.items()):
+                if self._revoked(holder):
+                    del self._streams[end]
+                    end()
 
     async def ready(self) -> None:
         await self._mirror.ready()

@@ -17,6 +17,7 @@ from tickwell.internal.v1.directory_pb2 import FlowState, Owed
 from tickwell.model import limits
 from tickwell.model.errors import DeadlineExceeded, LimitExceeded, TickwellError, Unavailable
 from tickwell.model.times import now_ms, to_timestamp
+from tickwell.rpc.tasks import first
 from tickwell.v1.alert_pb2 import Alert
 from tickwell.v1.flow_pb2 import Activation
 from tickwell.v1.job_pb2 import ALERT_KIND_FLOW
@@ -60,9 +61,7 @@ class Actions:
                 self._queues[kind].put_nowait(post)
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as workers:
-            for kind in _KINDS * _AT_ONCE:
-                workers.create_task(self._work(kind))
+        await first(*map(self._work, _KINDS * _AT_ONCE))
 
     async def _work(self, kind: str) -> None:
         queue = self._queues[kind]

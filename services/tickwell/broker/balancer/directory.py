@@ -28,6 +28,7 @@ from tickwell.model.calendars import shared_days
 from tickwell.model.errors import AlreadyExists, TickwellError, Unavailable
 from tickwell.model.times import now_ms, zone
 from tickwell.rpc.access import Caller
+from tickwell.rpc.tasks import first
 from tickwell.rpc.telemetry import meter
 from tickwell.store import keys
 from tickwell.store.mirror import mirror
@@ -103,21 +104,28 @@ class Directory:
         return problems
 
     async def run(self) -> None:
-        leadership = self._broker.leadership
-        async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(mirror(self._broker.store, keys.DIRECTORY, self._roster))
-            tasks.create_task(self._follow_members())
-            await self.ready()
-            for part in (self.ledger, self.exchange, self._actions):
-                tasks.create_task(part.run())
-            tasks.create_task(leadership.while_leading(self.steering.run))
-            tasks.create_task(leadership.while_leading(self._adopt_orphans))
-            while True:
-                await asyncio.sleep(_ROUND_SECONDS)
-                await self._round()
-                posts = self.ledger.posts.values()
-                _agents.set(sum(post.link is not None for post in posts))
-                _active.set(sum(len(post.judge.active) for post in posts))
+        following = mirror(self._broker.store, keys.DIRECTORY, self._roster)
+        await first(self._work(), following, self._follow_members())
+
+    async def _work(self) -> None:
+        await self.ready()
+        while_leading = self._broker.leadership.while_leading
+        await first(
+            self._keep_judging(),
+            self.ledger.run(),
+            self.exchange.run(),
+            self._actions.run(),
+            while_leading(self.steering.run),
+            while_leading(self._adopt_orphans),
+        )
+
+    async def _keep_judging(self) -> None:
+        while True:
+            await asyncio.sleep(_ROUND_SECONDS)
+            await self._round()
+            posts = self.ledger.posts.values()
+            _agents.set(sum(post.link is not None for post in posts))
+            _active.set(sum(len(post.judge.active) for post in posts))
 
     @contextlib.asynccontextmanager
     async def joined(self, hello: Hello) -> AsyncIterator[tuple[Post, Link]]:

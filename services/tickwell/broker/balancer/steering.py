@@ -14,6 +14,7 @@ from tickwell.internal.v1.directory_pb2 import ServerState
 from tickwell.internal.v1.stored_pb2 import Handover, Succession
 from tickwell.model.errors import Conflict, DeadlineExceeded, FailedPrecondition, TickwellError
 from tickwell.model.times import now_ms
+from tickwell.rpc.tasks import first
 from tickwell.store import keys
 from tickwell.store.base import Delete, LeaseGone, Put
 
@@ -73,9 +74,8 @@ class Steering:
 
     async def run(self) -> None:
         """A duty of the leading broker."""
-        async with asyncio.TaskGroup() as tasks:
-            for duty in (self._rank, self._relieve) if self.automatic else ():
-                tasks.create_task(self._repeat(duty))
+        if self.automatic:
+            await first(self._repeat(self._rank), self._repeat(self._relieve))
 
     async def _repeat(self, duty: Callable[[], Awaitable[None]]) -> None:
         while True:
