@@ -11,11 +11,13 @@ import pytest
 from harness import eventually
 from tickwell import Client, InvalidArgument, NotFound
 from tickwell.internal.v1.directory_pb2 import FlowState, ServerState
-from tickwell.internal.v1.dispatch_pb2 import Hello
+from tickwell.internal.v1.dispatch_pb2 import AgentMessage, Hello
+from tickwell.internal.v1.dispatch_pb2_grpc import DispatchServiceStub
 from tickwell.internal.v1.uplink_pb2 import JoinRequest
 from tickwell.internal.v1.uplink_pb2_grpc import UplinkServiceStub
 from tickwell.model import limits
 from tickwell.model.times import now_ms
+from tickwell.rpc.status import to_error
 from tickwell.store import keys
 from tickwell.store.base import Put
 from tickwell.v1.server_pb2 import Load
@@ -129,6 +131,53 @@ def test_a_name_is_refused_while_its_owner_answers_and_free_once_it_does_not(rig
     owner = join("p-name", 1, load=None).joined()
     join("p-name", 1).joined()
     assert "while this one was silent" in owner.refusal().details()
+
+
+def test_an_absent_agents_name_is_kept_from_tokens_that_do_not_cover_its_apps(rig, join, clients):
+    scopes = {"all": [], "one": ["one"], "rotated": ["one"], "two": ["two"], "both": ["one", "two"]}
+    tokens = {
+        name: rig.client.tokens.create(f"keep-{name}", role="agent", apps=apps).secret
+        for name, apps in scopes.items()
+    }
+
+    def attaches(token):
+        """Dials a scheduler without asking a broker."""
+        stub = rig.cluster.stub(DispatchServiceStub, tokens[token], rig.cluster.schedulers["s1"].grpc)
+        try:
+            list(stub.Attach(iter([AgentMessage(hello=Hello(name="p-kept", incarnation="direct"))])))
+        except grpc.RpcError as error:
+            return to_error(error).reason != "NAME_RESERVED"
+        return True
+
+    def visit(token, **hello):
+        puppet = join("p-kept", token=tokens[token], **hello).joined()
+
+        async def is_stored(store):
+            items = (await store.range(keys.HELLOS + "p-kept")).items
+            return items and Hello.FromString(items[0].value).incarnation == puppet.hello.incarnation
+
+        eventually(lambda: rig.cluster.with_store(is_stored))
+        puppet.leave()
+        eventually(lambda: not any(client.servers.get("p-kept").connected for client in clients))
+
+    def refuse(token):
+        for broker in (0, 1):
+            assert to_error(join("p-kept", broker, tokens[token]).refusal()).reason == "NAME_RESERVED"
+        assert not attaches(token)
+
+    visit("one")
+    refuse("two")
+    assert attaches("rotated")
+    visit("rotated")
+    visit("all")
+    refuse("both")
+    visit("all", apps=["one"])  # which lets a narrower token follow
+    visit("one")
+    visit("both")
+    refuse("two")
+    clients[0].tokens.revoke("keep-both")
+    eventually(lambda: attaches("two"))
+    visit("two")
 
 
 def test_an_agent_that_changes_brokers_keeps_its_gate_and_fires_nothing_again(rig, join, webhook):

@@ -5,6 +5,7 @@ import json
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from sim.network import Node, Pipe, Remote
 from tickwell.agent.core import Core
@@ -12,6 +13,8 @@ from tickwell.agent.task import DONE, Ending
 from tickwell.internal.v1 import dispatch_pb2 as pb
 from tickwell.model.errors import TickwellError
 from tickwell.model.runs import RunId
+from tickwell.rpc.access import Tokens
+from tickwell.rpc.server_names import check_stored_claim
 from tickwell.rpc.tls import Tls
 from tickwell.scheduler.desk import Desk
 from tickwell.scheduler.election import Election
@@ -26,7 +29,7 @@ class Scheduler(Node):
         super().__init__(world, name)
         store = Remote(self, world.keys)
         self.stop = asyncio.Event()
-        self.desk = Desk(Standby(store))
+        self.desk = Desk(Standby(store), partial(check_stored_claim, store, Tokens(store)))
         self.election = Election(store, name, f"{name}:1", 0, Tls())
         tenure = Tenure(store, self.election, self.desk, "generation", compact=False)
         self.streams = []

@@ -105,6 +105,10 @@ class Tokens:
         """Returns once this process acts on the write to a token that was made at `revision`."""
         await self._mirror.reached(revision)
 
+    def named(self, name: str) -> Token | None:
+        item = self._mirror.items.get(keys.TOKENS + name)
+        return stored.token if item and (stored := _decode(item)) else None
+
     async def authenticate(self, secret: str) -> Caller:
         digest = _digest(secret)
         if (checked := self._checked.get(digest)) and self._mirror.items.get(checked[0].key) is checked[0]:
@@ -168,12 +172,16 @@ def _key_of(secret: str) -> str:
     raise unknown_token()
 
 
-def _caller_of(item: Item, digest: bytes) -> Caller | None:
+def _decode(item: Item) -> StoredToken | None:
     try:
-        stored = StoredToken.FromString(item.value or b"")
+        return StoredToken.FromString(item.value or b"")
     except DecodeError:
         log.error("the stored token %s cannot be read: revoke it and make another", item.key)
         return None
-    if not secrets.compare_digest(stored.digest, digest):
+
+
+def _caller_of(item: Item, digest: bytes) -> Caller | None:
+    stored = _decode(item)
+    if stored is None or not secrets.compare_digest(stored.digest, digest):
         return None
     return Caller(stored.token.name, stored.token.role, frozenset(stored.token.apps), digest, item.revision)

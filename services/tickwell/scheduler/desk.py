@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,7 @@ from tickwell.internal.v1 import control_pb2, dispatch_pb2
 from tickwell.model.errors import InvalidArgument, TickwellError, Unavailable
 from tickwell.model.names import check_name
 from tickwell.model.runs import RunId
-from tickwell.rpc.access import caller
+from tickwell.rpc.access import Caller, caller
 from tickwell.rpc.tasks import cancel
 from tickwell.scheduler import lifecycle, queries, reports, triggers
 from tickwell.scheduler.fleet import Link
@@ -31,8 +31,9 @@ COMPLAINT_SECONDS = 2
 class Desk:
     """Streams stay open whoever holds the role, so that a takeover needs no new connection."""
 
-    def __init__(self, standby: Standby) -> None:
+    def __init__(self, standby: Standby, check_claim: Callable[[str, Caller], Awaitable[None]]) -> None:
         self.standby = standby
+        self._check_claim = check_claim
         self.term: Term | None = None
         self.problems: Callable[[], list[cluster_pb2.Problem]] = list
         self._links: dict[int, Link] = {}
@@ -74,6 +75,7 @@ class Desk:
         check_name(hello.name, "name")
         for app in hello.apps:
             who.require(app)
+        await self._check_claim(hello.name, who)
         outgoing: asyncio.Queue[dispatch_pb2.SchedulerMessage] = asyncio.Queue()
         closed: asyncio.Future[TickwellError] = asyncio.get_running_loop().create_future()
         link = Link(

@@ -4,12 +4,14 @@ import asyncio
 import logging
 import socket
 from dataclasses import dataclass, field
+from functools import partial
 
 from tickwell.internal.v1 import control_pb2_grpc, dispatch_pb2_grpc
 from tickwell.model.names import check_name
 from tickwell.rpc import telemetry
 from tickwell.rpc.access import Tokens
 from tickwell.rpc.server import Server
+from tickwell.rpc.server_names import check_stored_claim
 from tickwell.rpc.tasks import first
 from tickwell.rpc.tls import Tls, join_address, split_address
 from tickwell.scheduler.desk import Desk
@@ -37,7 +39,8 @@ async def serve(options: SchedulerOptions, store: Store, stop: asyncio.Event) ->
     check_name(options.name, "--name")
     telemetry.setup("scheduler", options.name)
     cluster = await join(store)
-    tokens, desk = Tokens(store), Desk(Standby(store))
+    tokens = Tokens(store)
+    desk = Desk(Standby(store), partial(check_stored_claim, store, tokens))
     server = Server(options.listen, options.tls, tokens, lambda: cluster.secret)
     server.add(desk, dispatch_pb2_grpc.add_DispatchServiceServicer_to_server)  # type: ignore[arg-type]
     server.add(desk, control_pb2_grpc.add_ControlServiceServicer_to_server)  # type: ignore[arg-type]

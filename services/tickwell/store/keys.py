@@ -28,7 +28,7 @@ ARCHIVED = "archived"  # the position that history holds, in decimal
 BROKERS = "brokers/"  # + instance: BrokerMember, under its lease
 LEADING_BROKER = "leading-broker"  # under its lease
 
-# The directory of servers, which only brokers read. One watch covers it all.
+# The directory of servers, which only brokers write. One watch covers it all.
 DIRECTORY = "directory/"
 HELLOS = "directory/hellos/"  # + server: Hello
 SERVERS = "directory/servers/"  # + server: ServerState

@@ -25,7 +25,7 @@ class UplinkServicer(UplinkServiceServicer):
         requests = aiter(requests)
         first = await anext(requests, JoinRequest())
         check_hello(first.hello, caller())
-        async with self._broker.directory.joined(first.hello) as (post, link):
+        async with self._broker.directory.joined(first.hello, caller()) as (post, link):
             _hear(post, link, first)
             listening = asyncio.create_task(_listen(post, link, requests))
             try:

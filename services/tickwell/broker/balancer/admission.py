@@ -16,7 +16,7 @@ _ANSWER_SECONDS = 2.5
 
 
 def check_hello(hello: Hello, caller: Caller) -> None:
-    """Also narrows an agent that names no app to those of its token."""
+    """Also notes its token, and narrows an agent that names no app to those of the token."""
     check_name(hello.name, "name")
     if not hello.incarnation:
         raise InvalidArgument("a stream must open with a hello that has one", field="hello.incarnation")
@@ -30,6 +30,7 @@ def check_hello(hello: Hello, caller: Caller) -> None:
         caller.require(app)
     if not hello.apps:
         hello.apps.extend(sorted(caller.apps))
+    hello.token = caller.name
 
 
 async def await_name(hello: Hello, ledger: Ledger, exchange: Exchange) -> None:

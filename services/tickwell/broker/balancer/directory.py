@@ -28,6 +28,7 @@ from tickwell.model.calendars import shared_days
 from tickwell.model.errors import AlreadyExists, TickwellError, Unavailable
 from tickwell.model.times import now_ms, zone
 from tickwell.rpc.access import Caller
+from tickwell.rpc.server_names import check_claim
 from tickwell.rpc.tasks import first
 from tickwell.rpc.telemetry import meter
 from tickwell.store import keys
@@ -128,11 +129,12 @@ class Directory:
             _active.set(sum(len(post.judge.active) for post in posts))
 
     @contextlib.asynccontextmanager
-    async def joined(self, hello: Hello) -> AsyncIterator[tuple[Post, Link]]:
+    async def joined(self, hello: Hello, caller: Caller) -> AsyncIterator[tuple[Post, Link]]:
         """Holds the agent's name for the length of the block."""
         await self.ready()
         while True:
             await await_name(hello, self.ledger, self.exchange)
+            check_claim(self._broker.tokens, self.ledger.hello(hello.name), caller)
             post, link = self.ledger.claim(hello.name), Link()
             if post.link:
                 post.link.end(_replaced(post.hello, hello))
@@ -146,7 +148,7 @@ class Directory:
                     await self._broker.catalog.reach(post.state.definitions)
                     link.tell_peers(self._peers)
                     self._judge(post, now_ms(), time.monotonic())
-                    log.info("agent %s has joined", post.name)
+                    log.info("agent %s has joined, with token %s", post.name, caller.name)
                     yield post, link
                     return
             finally:

@@ -162,11 +162,14 @@ class Hello(_message.Message):
     ALLOW_FIELD_NUMBER: _builtins.int
     STARTED_AT_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
+    TOKEN_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     incarnation: _builtins.str
     """Random for each start."""
     started_at: _builtins.int
     version: _builtins.str
+    token: _builtins.str
+    """Set by the broker: the name of the token that the agent joined with."""
     @_builtins.property
     def apps(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Empty means every app that the token covers."""
@@ -190,10 +193,11 @@ class Hello(_message.Message):
         allow: _abc.Iterable[_builtins.str] | None = ...,
         started_at: _builtins.int = ...,
         version: _builtins.str = ...,
+        token: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow", b"allow", "apps", b"apps", "handlers", b"handlers", "incarnation", b"incarnation", "labels", b"labels", "name", b"name", "started_at", b"started_at", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow", b"allow", "apps", b"apps", "handlers", b"handlers", "incarnation", b"incarnation", "labels", b"labels", "name", b"name", "started_at", b"started_at", "token", b"token", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

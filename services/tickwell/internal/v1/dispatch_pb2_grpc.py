@@ -50,7 +50,8 @@ class DispatchServiceServicer:
     """Missing associated documentation comment in .proto file."""
 
     def Attach(self, request_iterator, context):
-        """ALREADY_EXISTS if another incarnation of that name still answers.
+        """ALREADY_EXISTS if another incarnation of that name still answers,
+        or the last one served apps that the token does not cover.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

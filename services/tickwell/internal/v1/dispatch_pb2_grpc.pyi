@@ -42,7 +42,9 @@ class DispatchServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> DispatchServiceAsyncStub: ...
     Attach: _grpc.StreamStreamMultiCallable[_dispatch_pb2.AgentMessage, _dispatch_pb2.SchedulerMessage]
-    """ALREADY_EXISTS if another incarnation of that name still answers."""
+    """ALREADY_EXISTS if another incarnation of that name still answers,
+    or the last one served apps that the token does not cover.
+    """
     Vouch: _grpc.UnaryUnaryMultiCallable[_dispatch_pb2.VouchRequest, _dispatch_pb2.VouchResponse]
     """Called on every scheduler, once a second and with the agent's token, by the agent's helper
     process while the agent is alive and not stopped but cannot speak, as when a handler holds the
@@ -56,7 +58,9 @@ class DispatchServiceStub:
 class DispatchServiceAsyncStub(DispatchServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Attach: _aio.StreamStreamMultiCallable[_dispatch_pb2.AgentMessage, _dispatch_pb2.SchedulerMessage]  # type: ignore[assignment]
-    """ALREADY_EXISTS if another incarnation of that name still answers."""
+    """ALREADY_EXISTS if another incarnation of that name still answers,
+    or the last one served apps that the token does not cover.
+    """
     Vouch: _aio.UnaryUnaryMultiCallable[_dispatch_pb2.VouchRequest, _dispatch_pb2.VouchResponse]  # type: ignore[assignment]
     """Called on every scheduler, once a second and with the agent's token, by the agent's helper
     process while the agent is alive and not stopped but cannot speak, as when a handler holds the
@@ -73,7 +77,9 @@ class DispatchServiceServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _MaybeAsyncIterator[_dispatch_pb2.AgentMessage],
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_dispatch_pb2.SchedulerMessage], _abc.AsyncIterator[_dispatch_pb2.SchedulerMessage]]:
-        """ALREADY_EXISTS if another incarnation of that name still answers."""
+        """ALREADY_EXISTS if another incarnation of that name still answers,
+        or the last one served apps that the token does not cover.
+        """
 
     @_abc_1.abstractmethod
     def Vouch(

@@ -50,7 +50,8 @@ class UplinkServiceServicer:
     """Missing associated documentation comment in .proto file."""
 
     def Join(self, request_iterator, context):
-        """Opens with `hello`. ALREADY_EXISTS if another incarnation of that name still answers.
+        """Opens with `hello`. ALREADY_EXISTS if another incarnation of that name still answers,
+        or the last one served apps that the token does not cover.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -34,7 +34,9 @@ class UplinkServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> UplinkServiceAsyncStub: ...
     Join: _grpc.StreamStreamMultiCallable[_uplink_pb2.JoinRequest, _uplink_pb2.JoinResponse]
-    """Opens with `hello`. ALREADY_EXISTS if another incarnation of that name still answers."""
+    """Opens with `hello`. ALREADY_EXISTS if another incarnation of that name still answers,
+    or the last one served apps that the token does not cover.
+    """
     PutOutputs: _grpc.UnaryUnaryMultiCallable[_uplink_pb2.PutOutputsRequest, _uplink_pb2.PutOutputsResponse]
     """Returns once the outputs are stored. Safe to repeat."""
 
@@ -42,7 +44,9 @@ class UplinkServiceStub:
 class UplinkServiceAsyncStub(UplinkServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Join: _aio.StreamStreamMultiCallable[_uplink_pb2.JoinRequest, _uplink_pb2.JoinResponse]  # type: ignore[assignment]
-    """Opens with `hello`. ALREADY_EXISTS if another incarnation of that name still answers."""
+    """Opens with `hello`. ALREADY_EXISTS if another incarnation of that name still answers,
+    or the last one served apps that the token does not cover.
+    """
     PutOutputs: _aio.UnaryUnaryMultiCallable[_uplink_pb2.PutOutputsRequest, _uplink_pb2.PutOutputsResponse]  # type: ignore[assignment]
     """Returns once the outputs are stored. Safe to repeat."""
 
@@ -53,7 +57,9 @@ class UplinkServiceServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _MaybeAsyncIterator[_uplink_pb2.JoinRequest],
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_uplink_pb2.JoinResponse], _abc.AsyncIterator[_uplink_pb2.JoinResponse]]:
-        """Opens with `hello`. ALREADY_EXISTS if another incarnation of that name still answers."""
+        """Opens with `hello`. ALREADY_EXISTS if another incarnation of that name still answers,
+        or the last one served apps that the token does not cover.
+        """
 
     @_abc_1.abstractmethod
     def PutOutputs(
