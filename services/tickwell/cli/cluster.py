@@ -6,6 +6,7 @@ import click
 
 from tickwell.cli import output
 from tickwell.cli.commands import FILE, Command, client_options, connect, option
+from tickwell.sdk.phrases import count_of, size
 from tickwell.v1.records import Status
 
 
@@ -21,19 +22,19 @@ def status_command(check: bool) -> None:
 
 
 def _describe(status: Status) -> None:
-    quota = f" of {output.size(status.store_quota_bytes)}" if status.store_quota_bytes else ""
+    quota = f" of {size(status.store_quota_bytes)}" if status.store_quota_bytes else ""
     behind = f", {output.span(status.archive_lag_seconds)} behind" if status.archive_lag_seconds >= 1 else ""
     output.details(
         {
-            "status": "healthy" if status.healthy else output.count_of(len(status.problems), "problem"),
+            "status": "healthy" if status.healthy else count_of(len(status.problems), "problem"),
             "scheduler": status.scheduler or "none",
             "spares": status.spares or "none",
             "brokers": status.brokers,
             "agents": status.agents,
-            "jobs": f"{status.jobs:,} in {output.count_of(status.apps, 'app')}",
+            "jobs": f"{status.jobs:,} in {count_of(status.apps, 'app')}",
             "runs": f"{status.running:,} running, {status.queued:,} queued",
-            "store": f"{status.store}, {output.size(status.store_bytes)}{quota}",
-            "history": f"{status.history}, {output.size(status.history_bytes)}{behind}",
+            "store": f"{status.store}, {size(status.store_bytes)}{quota}",
+            "history": f"{status.history}, {size(status.history_bytes)}{behind}",
             "version": status.version,
         }
     )
@@ -54,8 +55,8 @@ def backup_command(file: Path) -> None:
         raise click.UsageError(
             "A backup goes to a file, so that it can appear whole or not at all; name one."
         )
-    size = connect().backup(file)
-    output.report({"file": str(file), "bytes": size}, f"Wrote {file} ({output.size(size)}).")
+    written = connect().backup(file)
+    output.report({"file": str(file), "bytes": written}, f"Wrote {file} ({size(written)}).")
 
 
 @click.command("restore", cls=Command)
@@ -68,5 +69,5 @@ def restore_command(file: Path, replace: bool) -> None:
     Open runs end lost, and schedules resume from now.
     """
     restored = connect().restore(file, replace=replace)
-    jobs, apps = output.count_of(restored.jobs, "job"), output.count_of(restored.apps, "app")
+    jobs, apps = count_of(restored.jobs, "job"), count_of(restored.apps, "app")
     output.report(restored, f"Restored {jobs} in {apps}.")

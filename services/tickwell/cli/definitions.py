@@ -7,6 +7,7 @@ import click
 from tickwell.cli import output
 from tickwell.cli.commands import Group, client_options, connect, option
 from tickwell.cli.field_flags import changed_fields, clear_option, field_flags
+from tickwell.sdk.phrases import flatten
 from tickwell.v1 import app_pb2
 from tickwell.v1.records import App, Calendar, Channel, Flow
 
@@ -38,7 +39,7 @@ def get_app(name: str) -> None:
     """Show an app and its sub-apps."""
 
     def describe(app: App) -> None:
-        output.details(output.flatten(app.definition()) | {"jobs": app.job_count})
+        output.details(flatten(app.definition()) | {"jobs": app.job_count})
         sub_apps = app.sub_apps
         output.table(
             sub_apps[:_SUB_APPS_SHOWN],
@@ -104,7 +105,7 @@ def get_flow(name: str) -> None:
     """Show a flow, why it is or is not active on each server, and its activations."""
 
     def describe(flow: Flow) -> None:
-        output.details(output.flatten(flow.definition()))
+        output.details(flatten(flow.definition()))
         output.table(
             flow.status,
             {

@@ -20,6 +20,7 @@ from tickwell.cli.runs import RUN_COLUMNS, report_opened, wait_options
 from tickwell.model.names import split_job
 from tickwell.model.times import format_duration, parse_duration, zone
 from tickwell.sdk.blocking import Client
+from tickwell.sdk.phrases import action, count_of, flatten
 from tickwell.v1 import job_pb2
 from tickwell.v1.records import Job, JobStats
 
@@ -63,7 +64,7 @@ def get(job: str) -> None:
         stated = {name: value for name, value in found.definition().items() if name not in ("app", "name")}
         output.details(
             {"job": _key(found), "schedule": found.schedule_text}
-            | output.flatten(stated)
+            | flatten(stated)
             | {
                 "sub_app": found.sub_app,
                 "set": found.set,
@@ -93,7 +94,7 @@ def list_(tags: tuple[tuple[str, str], ...], limit: int, **filters: Any) -> None
         "JOB": _key,
         "SCHEDULE": _schedule,
         "NEXT": lambda job: "paused" if job.paused else job.next_times and output.relative(job.next_times[0]),
-        "ACTION": lambda job: output.shorten(_action(job), 60),
+        "ACTION": lambda job: output.shorten(" ".join(action(job)), 60),
     }
     empty = "No jobs yet. Try: tickwell job create hello --every 2s --shell 'echo hi'"
     if tags or any(value not in ("", None) for value in filters.values()):
@@ -176,7 +177,7 @@ def run(job: str, wait: bool, timeout: int | None, **trigger: Any) -> None:
 def backfill(job: str, start: str, end: str) -> None:
     """Run the occurrences of a past span, in order."""
     ids = connect().jobs.backfill(job, start, end)
-    opened = f"Opened {output.count_of(len(ids), 'run')}. See them with: tickwell run list {job}"
+    opened = f"Opened {count_of(len(ids), 'run')}. See them with: tickwell run list {job}"
     output.report({"run_ids": ids}, opened if ids else "The job has no occurrence in that span.")
 
 
@@ -198,7 +199,7 @@ def stats(job: str) -> None:
             },
         )
         if found.consecutive_failures:
-            output.say(f"\n{output.count_of(found.consecutive_failures, 'failure')} in a row.")
+            output.say(f"\n{count_of(found.consecutive_failures, 'failure')} in a row.")
         columns = {name: RUN_COLUMNS[name] for name in ("RUN", "STATE", "SCHEDULED", "TOOK")}
         columns["LEVELS"] = lambda run: [
             f"{each.name} {each.succeeded:,}/{each.total:,}" for each in run.levels
@@ -220,14 +221,6 @@ def _schedule(job: Job) -> str:
     if delay := job.second_delay:
         return f"{format_duration(parse_duration(delay))} after each run"
     return f"at {output.moment(job.at)}" if job.at else "manual"
-
-
-def _action(job: Job) -> str:
-    if job.handler:
-        return f"handler {job.handler}"
-    if job.http:
-        return f"http {job.http.url}"
-    return f"script {job.script.interpreter}" if job.script else f"shell {job.shell}"
 
 
 def _next_times(job: Job, client: Client) -> str:

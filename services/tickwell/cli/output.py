@@ -4,7 +4,6 @@ Results go to standard output; notes, warnings and progress go to standard error
 """
 
 import itertools
-import json
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -13,6 +12,8 @@ from datetime import UTC, datetime, tzinfo
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import click
+
+from tickwell.sdk.phrases import as_json
 
 if TYPE_CHECKING:
     from tickwell.sdk.blocking import Listing
@@ -49,8 +50,8 @@ def wants_json() -> bool:
     return click.get_current_context().meta.get("output") == "json"
 
 
-def to_json(value: object, indent: int | None = None) -> str:
-    return escape_json(json.dumps(value, indent=indent, ensure_ascii=False))
+def to_json(value: object, indent: bool = False) -> str:
+    return escape_json(as_json(value, indent))
 
 
 def escape_json(text: str) -> str:
@@ -59,7 +60,7 @@ def escape_json(text: str) -> str:
 
 
 def say_json(value: object) -> None:
-    print(to_json(value, indent=2))
+    print(to_json(value, indent=True))
 
 
 def say_json_array(values: Iterable[object]) -> None:
@@ -132,19 +133,6 @@ def details(fields: Mapping[str, object]) -> None:
         say(name.ljust(width) + value.rstrip("\n").replace("\n", "\n" + " " * width))
 
 
-def flatten(plain: Mapping[str, Any], prefix: str = "") -> dict[str, object]:
-    """{"http": {"url": u}} as {"http.url": u}, with JSON values left whole."""
-    flat: dict[str, object] = {}
-    for name, value in plain.items():
-        if not prefix and name in ("params", "shards"):
-            flat[name] = to_json(value)
-        elif isinstance(value, Mapping):
-            flat |= flatten(value, f"{prefix}{name}.")
-        else:
-            flat[prefix + name] = value
-    return flat
-
-
 def cell(value: object) -> str:
     match value:
         case None | "":
@@ -168,10 +156,6 @@ def cell(value: object) -> str:
 
 def shorten(text: str, width: int) -> str:
     return text if len(text) <= width else text[: width - 3] + "..."
-
-
-def count_of(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def moment(time: datetime, zone: tzinfo | None = None) -> str:
@@ -203,14 +187,6 @@ def span(seconds: float) -> str:
 def relative(time: datetime) -> str:
     ahead = (time - datetime.now(UTC)).total_seconds()
     return f"in {span(ahead)}" if ahead > 0 else f"{span(-ahead)} ago"
-
-
-def size(number: float) -> str:
-    for unit in ("B", "kB", "MB", "GB"):
-        if number < 999.5:
-            return f"{number:.3g} {unit}"
-        number /= 1000
-    return f"{number:,.1f} TB"
 
 
 @contextmanager

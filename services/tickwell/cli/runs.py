@@ -25,6 +25,7 @@ from tickwell.cli.commands import (
 from tickwell.model.errors import InvalidArgument, Unavailable
 from tickwell.model.times import parse_duration
 from tickwell.sdk.blocking import RunHandle
+from tickwell.sdk.phrases import why
 from tickwell.sdk.runs import LogChunk, RunFailed
 from tickwell.v1.records import Attempt, Run, RunState, Task
 
@@ -39,16 +40,9 @@ def _took(work: Run | Task | Attempt) -> str | None:
 
 
 def _outcome(work: Run | Task) -> str:
-    # Of a task's own failure, the reason names only the kind: an exception's type, or an exit code.
-    fuller = work.error and (
-        work.error.startswith(work.reason) or work.reason.startswith("the handler raised")
-    )
-    said = work.error if fuller else work.reason
-    return (
-        output.shorten(said, 160)
-        if said or work.result is None
-        else output.shorten(output.to_json(work.result), 60)
-    )
+    if why(work) or work.result is None:
+        return output.shorten(why(work), 160)
+    return output.shorten(output.to_json(work.result), 60)
 
 
 RUN_COLUMNS: dict[str, Callable[[Run], object]] = {
@@ -164,8 +158,8 @@ def report_opened(handle: RunHandle, wait: bool, timeout_ms: int | None) -> None
     if not wait and timeout_ms is None:
         run = handle.opened
         assert run
-        why = f": {run.reason}" if run.reason else f". Follow it with: tickwell run logs {run.id} --follow"
-        output.report(run, f"Run {run.id} of {run.job} is {run.state}{why}")
+        rest = f": {run.reason}" if run.reason else f". Follow it with: tickwell run logs {run.id} --follow"
+        output.report(run, f"Run {run.id} of {run.job} is {run.state}{rest}")
         return
     run = _wait(handle, None if timeout_ms is None else timeout_ms / 1000)
     output.show(run, _describe)

@@ -8,6 +8,7 @@ from tickwell.cli import output
 from tickwell.cli.commands import DURATION_MS, Group, client_options, connect, option
 from tickwell.model.errors import DeadlineExceeded
 from tickwell.sdk.blocking import Client
+from tickwell.sdk.phrases import count_of
 from tickwell.v1.records import Server
 
 _BARS = "▁▂▃▄▅▆▇█"
@@ -80,7 +81,7 @@ def drain(name: str, wait: bool, timeout: int | None) -> None:
     server = client.servers.drain(name)
     if wait or timeout is not None:
         server = _await_idle(client, name, timeout)
-    busy = f"; {output.count_of(server.running, 'task')} still running" if server.running else ""
+    busy = f"; {count_of(server.running, 'task')} still running" if server.running else ""
     kept = " It keeps the role, for want of a spare." if server.role == "scheduler" and wait else ""
     output.report(server, f"Drained {name}{busy}.{kept} Undo it with: tickwell server resume {name}")
 
@@ -96,7 +97,7 @@ def _await_idle(client: Client, name: str, timeout_ms: int | None) -> Server:
             if not server.connected or (not busy and waited > 1.5):
                 return server
             if timeout_ms is not None and busy and waited * 1000 > timeout_ms:
-                raise DeadlineExceeded(f"{name} is drained, but still has {output.count_of(busy, 'task')}")
+                raise DeadlineExceeded(f"{name} is drained, but still has {count_of(busy, 'task')}")
             most = max(most, busy)
             show_bars({"tasks ended": (most - busy, most)})
             time.sleep(0.2)

@@ -13,11 +13,11 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from tickwell.console.job_fields import CHOICES, FIELDS, Field
-from tickwell.console.wording import as_json
 from tickwell.model import times
 from tickwell.model.codec import from_plain
 from tickwell.model.errors import InvalidArgument, TickwellError
 from tickwell.model.names import quoted
+from tickwell.sdk.phrases import as_json
 from tickwell.v1.job_pb2 import Job
 
 Texts = dict[str, str]

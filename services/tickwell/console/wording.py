@@ -1,7 +1,6 @@
 """How values read on a page. These are the templates' filters; all but `prose` return plain text."""
 
-import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 from urllib.parse import quote
@@ -9,8 +8,8 @@ from urllib.parse import quote
 from markupsafe import Markup, escape
 
 from tickwell.model.times import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS
-from tickwell.sdk.record import Record
-from tickwell.v1.records import Attempt, Job, Run, Task
+from tickwell.sdk.phrases import action, as_json, count_of, flatten, size, why
+from tickwell.v1.records import Attempt, Run, Task
 
 _TONES = {
     word: tone
@@ -47,14 +46,10 @@ def prose(text: str) -> Markup:
     return Markup().join(Markup("<code>%s</code>") % part if i % 2 else escape(part) for i, part in parts)
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def compact(number: float) -> str:
-    for suffix, size in (("M", 1e6), ("k", 1e3)):
-        if number >= size * 0.9995:
-            return f"{number / size:.3g}{suffix}"
+    for suffix, scale in (("M", 1e6), ("k", 1e3)):
+        if number >= scale * 0.9995:
+            return f"{number / scale:.3g}{suffix}"
     return f"{round(number, 2):.3g}"
 
 
@@ -65,13 +60,6 @@ def percent(value: float) -> str:
 def share(part: int, whole: int) -> str:
     """Rounded down, so that only all of it is 100%."""
     return f"{part * 1000 // whole / 10:g}%" if whole else "0%"
-
-
-def size(number: int) -> str:
-    for unit, scale in (("GiB", 2**30), ("MiB", 2**20)):
-        if number >= scale:
-            return f"{round(number / scale, 1):g} {unit}"
-    return f"{number / 1024:.0f} KiB"
 
 
 def span(ms: float) -> str:
@@ -106,46 +94,8 @@ def lateness(run: Run) -> str:
     return _between(run.scheduled_at, run.started_at) if timely else ""
 
 
-def why(run: Run) -> str:
-    """The reason in one line. Of a run that failed in its one task, the error says more."""
-    return ((run.state == "failed" and run.server and run.error) or run.reason)[:300]
-
-
 def _between(start: datetime | None, end: datetime | None) -> str:
     return span(max(0, (end - start).total_seconds() * 1000)) if start and end else ""
-
-
-def action(job: Job) -> tuple[str, str]:
-    """The kind of a job's action, and one line about it."""
-    if job.handler:
-        return "handler", job.handler
-    if job.shell:
-        return "shell", job.shell
-    if job.http:
-        return "http", f"{job.http.method} {job.http.url}".strip()
-    return "script", job.script.interpreter if job.script else ""
-
-
-def as_json(value: Any, indent: bool = False) -> str:
-    return json.dumps(value, ensure_ascii=False, indent=2 if indent else None)
-
-
-def settings(record: Record) -> list[tuple[str, str]]:
-    """What a user has set in a definition, as dotted names and text."""
-
-    def flatten(fields: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
-        for name, value in fields.items():
-            if isinstance(value, dict):
-                yield from flatten(value, f"{prefix}{name}.")
-            else:
-                yield prefix + name, ", ".join(map(str, value)) if isinstance(value, list) else _text(value)
-
-    own = record.definition()
-    return list(flatten(own | {name: as_json(own[name]) for name in ("params", "shards") if name in own}, ""))
-
-
-def _text(value: object) -> str:
-    return value if isinstance(value, str) else as_json(value)
 
 
 def segment(text: str) -> str:
@@ -157,9 +107,11 @@ def job_url(key: str) -> str:
 
 
 FILTERS: dict[str, Callable[..., Any]] = {
-    **{each.__name__: each for each in (words, capital, sentence, prose, count, percent, share, size, span)},
-    **{each.__name__: each for each in (relative, took, lateness, why, action, settings, segment, job_url)},
+    **{each.__name__: each for each in (words, capital, sentence, prose, percent, share, size, span)},
+    **{each.__name__: each for each in (relative, took, lateness, why, action, segment, job_url)},
+    "count": count_of,
     "json": as_json,
+    "settings": lambda record: list(flatten(record.definition()).items()),
     "number": "{:,}".format,
     "tone": lambda word: _TONES.get(word, "muted"),
     "iso": lambda time: time.isoformat(timespec="milliseconds"),

@@ -10,10 +10,11 @@ from typing import NamedTuple, get_args
 from aiohttp import web
 
 from tickwell.console.visit import Routes, Visit
-from tickwell.console.wording import segment, size, words
+from tickwell.console.wording import segment, words
 from tickwell.model import limits
 from tickwell.model.errors import InvalidArgument, Unavailable
 from tickwell.model.names import quoted
+from tickwell.sdk.phrases import size
 from tickwell.sdk.runs import LogChunk
 from tickwell.v1.records import RunState
 
