@@ -1,6 +1,7 @@
 """Real processes: two brokers on PostgreSQL, two schedulers and an agent."""
 
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -43,11 +44,17 @@ def leader_first(cluster):
     return sorted(cluster.brokers, key=lambda broker: broker.pid != pid)
 
 
-def test_a_token_s_audit_event_is_stored_before_its_call_returns(shared, client):
+def test_an_audit_event_is_stored_before_its_call_returns(shared, client):
     other = shared.stub(TokenServiceStub, address=shared.brokers[1].grpc)
     for n in range(3):
-        client.tokens.create(f"audited-{n}", role="viewer")
-        assert other.ListAuditEvents(ListAuditEventsRequest(page_size=1)).events[0].target == f"audited-{n}"
+        for action, call in {
+            "CreateToken": partial(client.tokens.create, role="viewer"),
+            "CreateJob": partial(client.jobs.create, handler="echo"),
+            "TriggerJob": client.jobs.run,
+        }.items():
+            call(f"audited-{n}")
+            (event,) = other.ListAuditEvents(ListAuditEventsRequest(page_size=1)).events
+            assert (event.action, event.target.removeprefix("default/")) == (action, f"audited-{n}")
 
 
 @pytest.mark.parametrize("which", [0, 1], ids=["leading broker", "other broker"])

@@ -1,11 +1,14 @@
 """Outputs, the audit record and activations."""
 
 import asyncio
+import sqlite3
+from contextlib import closing
 
 import pytest
 
+from harness import async_eventually
 from history.rig import ADMIN, Ended, running
-from tickwell.broker.history import history, retention
+from tickwell.broker.history import audit, history, retention
 from tickwell.internal.v1.uplink_pb2 import Output
 from tickwell.model import limits, runs
 from tickwell.model.errors import InvalidArgument, NotFound, PermissionDenied
@@ -13,7 +16,7 @@ from tickwell.model.times import now_ms, to_timestamp
 from tickwell.rpc.access import Caller, current_caller
 from tickwell.v1.flow_pb2 import Activation
 from tickwell.v1.run_service_pb2 import ReadLogsRequest
-from tickwell.v1.token_pb2 import ROLE_AGENT, ListAuditEventsRequest
+from tickwell.v1.token_pb2 import ROLE_AGENT
 
 TENANT = Caller("tenant", ROLE_AGENT, frozenset({"a"}))
 
@@ -159,15 +162,33 @@ async def test_bad_requests_name_their_field(stage, address):
         assert not await rig.problems()
 
 
+async def test_a_database_that_hangs_holds_up_no_call_and_loses_no_event(stage, sqlite_url, monkeypatch):
+    monkeypatch.setattr(audit, "_PATIENCE_SECONDS", 0.05)
+
+    async def targets():
+        return [event.target for event in (await rig.history.audit.page(0, "")).events]
+
+    async def stored():
+        return await targets() == ["b", "a"]
+
+    async with running(stage, sqlite_url) as rig:
+        with closing(sqlite3.connect(rig.history.database.sql.path, timeout=60)) as lock:
+            lock.execute("BEGIN IMMEDIATE")
+            for target in "ab":
+                await rig.history.audit.record("root", "PauseJob", target)
+            assert await targets() == []
+        await async_eventually(stored)
+
+
 async def test_the_audit_record_and_activations_keep_their_newest(stage, address, monkeypatch):
+    monkeypatch.setattr(audit, "_PATIENCE_SECONDS", 60)
     monkeypatch.setattr(limits, "AUDIT_EVENTS", 3)
     monkeypatch.setattr(limits, "ACTIVATIONS", 2)
     async with running(stage, address) as rig:
         history = rig.history
-        for n in range(4):
-            history.audit(ADMIN, "PauseJob", f"a/j{n}")
-        first = await history.list_audit(ListAuditEventsRequest(page_size=2))
-        rest = await history.list_audit(ListAuditEventsRequest(page_token=first.next_page_token))
+        await asyncio.gather(*(history.audit.record("root", "PauseJob", f"a/j{n}") for n in range(4)))
+        first = await history.audit.page(2, "")
+        rest = await history.audit.page(0, first.next_page_token)
         assert [(event.actor, event.action, event.target) for event in [*first.events, *rest.events]] == [
             ("tickwell", "DroppedEvents", "1"),
             ("root", "PauseJob", "a/j2"),

@@ -20,7 +20,6 @@ from tickwell.model import limits, runs
 from tickwell.model.errors import InvalidArgument
 from tickwell.scheduler.triggers import expire_receipts, keep_receipt
 from tickwell.v1.app_pb2 import App
-from tickwell.v1.token_pb2 import ListAuditEventsRequest
 
 
 def test_a_larger_page_is_cut_and_the_next_has_the_rest():
@@ -114,6 +113,6 @@ def test_the_warden_stops_vouching_for_an_agent_that_stays_silent():
 
 async def test_an_audit_events_target_is_cut(embedded_store, tmp_path):
     async with running(Stage(embedded_store), f"sqlite:///{tmp_path / 'history.db'}") as rig:
-        rig.history.audit(ADMIN, "PauseJob", "x" * (limits.AUDIT_TARGET_LENGTH + 1))
-        (event,) = (await rig.history.list_audit(ListAuditEventsRequest())).events
+        await rig.history.audit.record("root", "PauseJob", "x" * (limits.AUDIT_TARGET_LENGTH + 1))
+        (event,) = (await rig.history.audit.page(0, "")).events
     assert event.target == "x" * limits.AUDIT_TARGET_LENGTH

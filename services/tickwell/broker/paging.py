@@ -39,6 +39,14 @@ def bad_token(token: str) -> InvalidArgument:
     )
 
 
+def id_before(token: str) -> int:
+    """The id that a page token of a list by falling ids stands for."""
+    cursor = from_token(token)
+    if cursor and not (cursor.isdecimal() and len(cursor) <= 18):
+        raise bad_token(token)
+    return int(cursor) if cursor else (1 << 63) - 1
+
+
 def page_of(names: Iterable[str], size: int, token: str) -> tuple[list[str], str]:
     """One page of names in order, and the next page's token. `size` and `token` are as requested."""
     ordered = sorted(names)

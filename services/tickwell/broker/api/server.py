@@ -38,9 +38,7 @@ def build_server(broker: Broker) -> Server:
     def audit(caller: Caller, method: str, request: Any) -> Awaitable[None] | None:
         if getattr(request, "dry_run", False):
             return None
-        broker.history.audit(caller, method, target_of(request))
-        # Jobs and runs are written by the thousand. Any other call waits for its event to be stored.
-        return None if method.split()[0].endswith(("Job", "Jobs", "Run")) else broker.history.store_audit()
+        return broker.history.audit.record(caller.name, method, target_of(request))
 
     options = broker.options
     server = Server(options.listen, options.tls, broker.tokens, lambda: broker.cluster.secret, audit)

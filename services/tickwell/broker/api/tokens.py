@@ -90,7 +90,7 @@ class TokenServicer(TokenServiceServicer):
     async def ListAuditEvents(
         self, request: pb.ListAuditEventsRequest, context: Any
     ) -> pb.ListAuditEventsResponse:
-        return await self._broker.history.list_audit(request)
+        return await self._broker.history.audit.page(request.page_size, request.page_token)
 
     async def _stored(self) -> dict[str, Item]:
         return {

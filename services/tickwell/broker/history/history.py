@@ -3,12 +3,12 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING, TypeVar
 
-from tickwell.broker.history import events, generations
+from tickwell.broker.history import activations, generations
 from tickwell.broker.history.archive import read_gaps
 from tickwell.broker.history.archiver import Archiver, read_head
+from tickwell.broker.history.audit import Audit
 from tickwell.broker.history.database import Database, HistoryDown
 from tickwell.broker.history.health import Health, describe_gap
 from tickwell.broker.history.jobs import Jobs, app_of
@@ -32,7 +32,6 @@ from tickwell.v1.flow_pb2 import Activation
 from tickwell.v1.job_service_pb2 import JobStats
 from tickwell.v1.run_pb2 import Run, RunState
 from tickwell.v1.run_service_pb2 import LogChunk
-from tickwell.v1.token_pb2 import ListAuditEventsRequest, ListAuditEventsResponse
 
 if TYPE_CHECKING:
     from tickwell.broker.context import Broker
@@ -42,7 +41,6 @@ T = TypeVar("T")
 _ARCHIVE_SECONDS = 10.0  # longer than it takes another broker to lead
 _OUTPUT_SECONDS = 5.0  # for an output that is on its way; longer than an agent takes to reconnect
 _LIST_OUTPUT_SECONDS = 0.03
-_AUDIT_SECONDS = 1.0
 _OUTPUT_LATE_MS = 30_000  # after this long it is no longer taken to be on its way
 
 
@@ -59,7 +57,8 @@ class History:
         self.database = Database(broker.options.history)
         self._broker, self._views, self._jobs = broker, Views(), Jobs(broker.catalog)
         self.progress = Progress(self.database, self._views, broker.cluster.generation)
-        self._reader, self._audit = Reader(self._views, self._jobs), events.Audit(self.database)
+        self.audit = Audit(self.database)
+        self._reader = Reader(self._views, self._jobs)
         self._archiver = Archiver(broker, self.database, self._views, self._jobs, self.progress)
         self._health = Health(broker, self.database, self._views, self.progress, self._archiver)
         self._output_arrived = asyncio.Event()
@@ -71,10 +70,10 @@ class History:
 
     async def run(self) -> None:
         archiving = self._broker.leadership.while_leading(self._archiver.run)
-        await first(archiving, self.progress.run(), self._audit.run(), self._health.run())
+        await first(archiving, self.progress.run(), self.audit.run(), self._health.run())
 
     async def close(self) -> None:
-        await self.store_audit()
+        await self.audit.close()
         await self.database.close()
 
     # Runs
@@ -202,25 +201,13 @@ class History:
         """History's fields and problems alone, to merge into a Status. No `apps` means all."""
         return await self._health.report(apps, with_series)
 
-    def audit(self, caller: Caller, action: str, target: str) -> None:
-        self._audit.add(caller.name, action, target)
-
-    async def store_audit(self) -> None:
-        """Returns once the events so far are stored, or soon if history is down: they then wait for it."""
-        with suppress(HistoryDown, TimeoutError):
-            async with asyncio.timeout(_AUDIT_SECONDS):
-                await self._audit.flush()
-
-    async def list_audit(self, request: ListAuditEventsRequest) -> ListAuditEventsResponse:
-        return await self._audit.page(request.page_size, request.page_token)
-
     async def record_activation(self, flow: str, activation: Activation) -> None:
         """Call it again with `ended_at` when the activation ends. Safe to repeat."""
-        await self.database.write(events.put_activation, flow, activation)
+        await self.database.write(activations.put_activation, flow, activation)
 
     async def activations(self, flow: str, limit: int = 50) -> list[Activation]:
         """Newest first."""
-        return await self.database.read(events.read_activations, flow, limit)
+        return await self.database.read(activations.read_activations, flow, limit)
 
     async def export_totals(self) -> Totals:
         """Every job's totals, by rising uid. Deleted jobs may be among them."""

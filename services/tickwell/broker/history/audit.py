@@ -1,0 +1,109 @@
+"""The record of who changed what. Only the newest events are kept."""
+
+import asyncio
+import logging
+from contextlib import suppress
+
+from sqlalchemy import Connection, select
+
+from tickwell.broker import paging
+from tickwell.broker.history import schema
+from tickwell.broker.history.database import Database, HistoryDown, trim
+from tickwell.model import limits
+from tickwell.model.times import now_ms, to_timestamp
+from tickwell.v1.token_pb2 import AuditEvent, ListAuditEventsResponse
+
+log = logging.getLogger(__name__)
+
+_PATIENCE_SECONDS = 3.0  # a write that takes longer counts as history being down
+_RETRY_SECONDS = 1.0
+
+
+class Audit:
+    """One write is in flight at a time, and the events that arrive meanwhile share the next."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._unstored: list[bytes] = []
+        self._dropped = 0
+        self._down = False
+        self._arrived, self._flushing = asyncio.Event(), asyncio.Lock()
+        self._next_write = asyncio.Event()  # set when it has ended
+
+    async def record(self, actor: str, action: str, target: str) -> None:
+        """Returns once the event is stored. While history is down, only the event waits."""
+        if len(self._unstored) < limits.AUDIT_EVENTS:
+            self._unstored.append(_encode(actor, action, target[: limits.AUDIT_TARGET_LENGTH]))
+        else:
+            self._dropped += 1
+        self._arrived.set()
+        if not self._down:
+            await self._next_write.wait()
+
+    async def run(self) -> None:
+        while True:
+            await self._arrived.wait()
+            self._arrived.clear()
+            written, self._next_write = self._next_write, asyncio.Event()
+            overdue = asyncio.get_running_loop().call_later(_PATIENCE_SECONDS, self._give_up, written)
+            try:
+                await self._flush()
+                self._down = False
+            except HistoryDown:
+                self._give_up(written)
+                self._arrived.set()
+                await asyncio.sleep(_RETRY_SECONDS)
+            finally:
+                overdue.cancel()
+                written.set()
+
+    async def close(self) -> None:
+        """A last try, once `run` has ended."""
+        self._give_up(self._next_write)
+        with suppress(HistoryDown, TimeoutError):
+            await asyncio.wait_for(self._flush(), _PATIENCE_SECONDS)
+
+    async def page(self, size: int, token: str) -> ListAuditEventsResponse:
+        return await self._database.read(_read, paging.page_size(size), paging.id_before(token))
+
+    def _give_up(self, written: asyncio.Event) -> None:
+        """Lets every caller go."""
+        self._down = True
+        written.set()
+        self._next_write.set()
+        self._next_write = asyncio.Event()
+
+    async def _flush(self) -> None:
+        # A write goes on when its caller is cancelled, and must then still be struck off.
+        await asyncio.shield(self._write())
+
+    async def _write(self) -> None:
+        async with self._flushing:
+            if self._dropped:
+                log.warning("%d audit events were dropped while history was down", self._dropped)
+                self._unstored.append(_encode("tickwell", "DroppedEvents", str(self._dropped)))
+                self._dropped = 0
+            if events := self._unstored.copy():
+                await self._database.write(_insert, events)
+                del self._unstored[: len(events)]
+
+
+def _encode(actor: str, action: str, target: str) -> bytes:
+    event = AuditEvent(time=to_timestamp(now_ms()), actor=actor, action=action, target=target)
+    return event.SerializeToString()
+
+
+def _insert(conn: Connection, events: list[bytes]) -> None:
+    conn.execute(schema.audit.insert(), [{"event": event} for event in events])
+    trim(conn, schema.audit, limits.AUDIT_EVENTS)
+
+
+def _read(conn: Connection, size: int, before: int) -> ListAuditEventsResponse:
+    table = schema.audit.c
+    rows = conn.execute(
+        select(table.id, table.event).where(table.id < before).order_by(table.id.desc()).limit(size + 1)
+    ).all()
+    return ListAuditEventsResponse(
+        events=[AuditEvent.FromString(event) for _, event in rows[:size]],
+        next_page_token=paging.to_token(str(rows[size - 1].id)) if len(rows) > size else "",
+    )
