@@ -63,6 +63,7 @@ def test_the_link_signs_in_once_and_a_token_at_any_time(site, context, page):
     page.goto(link)
     expect(page.locator("h1")).to_contain_text("Overview")
     button(page, "Sign out").click()
+    page.wait_for_url("**/signin")
     page.goto(link)
     expect(page.locator("main")).to_contain_text("has been used")
 
@@ -114,6 +115,19 @@ def test_create_a_job_see_it_run_and_read_its_records(site, admin, page):
     button(page.get_by_role("dialog"), "Delete").click()
     expect(page.locator("#flash")).to_have_text("Deleted first/hello.")
     assert not admin.jobs.list(app="first").all()
+
+
+def test_a_slow_script_does_not_let_a_delete_through_unasked(site, admin, page):
+    def slowly(route):
+        page.wait_for_timeout(700)
+        route.continue_()
+
+    admin.jobs.put("slow/kept", handler="echo")
+    page.route("**/morph.js", slowly, times=1)
+    page.goto(f"{site.url}/jobs/slow/kept", wait_until="commit")
+    button(page, "Delete").click()
+    button(page.get_by_role("dialog"), "Go back").click()
+    assert admin.jobs.get("slow/kept")
 
 
 def test_the_records_of_a_grid_are_by_level(site, admin, page):
@@ -178,6 +192,7 @@ def test_live_output_keeps_focus_scroll_and_selection_until_cancel_and_retry(sit
     admin.jobs.put("live/chatter", handler="chatter")
     page.goto(f"{site.url}/jobs/live/chatter")
     button(page, "Run now").click()
+    page.wait_for_url("**/runs/*")
     output = page.locator("#output pre")
     expect(output).to_contain_text("line 40")
     first = page.url
