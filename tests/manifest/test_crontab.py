@@ -89,3 +89,9 @@ def test_a_bad_line_is_refused(line):
     with pytest.raises(InvalidArgument) as refusal:
         imported(f"# first\n{line}\n")
     assert refusal.value.field == "tab:2"
+
+
+def test_what_a_failed_listing_leaves_is_no_crontab():
+    with pytest.raises(InvalidArgument, match="empty"):
+        imported("\n")
+    assert not imported("# no entry\n").manifest.jobs

@@ -17,6 +17,8 @@ from tickwell.model.errors import InvalidArgument
         (" 1h 30m ", 5_400_000),
         ("2 Days", 172_800_000),
         ("0.1", 100),
+        ("1,5", 1500),
+        ("9.0E+01", 90_000),
         (1.1, 1100),
         ("0:05:00", 300_000),
         (timedelta(minutes=1), 60_000),
@@ -29,7 +31,23 @@ def test_durations(value, ms):
 
 
 @pytest.mark.parametrize(
-    "value", ["", "s", "5M", "5mm", "1h30", "1 5m", "1,5s", "5:00", "-1s", "0.0001", "3660d1ms", "nan", 1e400]
+    "value",
+    [
+        "",
+        "s",
+        "1,000",
+        "5M",
+        "5mm",
+        "1h30",
+        "1 5m",
+        "1,5s",
+        "5:00",
+        "-1s",
+        "0.0001",
+        "3660d1ms",
+        "nan",
+        1e400,
+    ],
 )
 def test_bad_durations(value):
     with pytest.raises(InvalidArgument) as refusal:

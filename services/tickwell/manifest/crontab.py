@@ -60,6 +60,9 @@ def import_crontab(
         catch_up=job_pb2.CatchUp(older=job_pb2.OLDER_SKIP),
     )
     source = load(origin, name)
+    if not source.text.strip():
+        # What a `crontab -l` that failed leaves. Applied with --prune, it would delete a whole set.
+        raise source.fault(1, "it is empty; check the command that should have written it")
     table = _Table(source, template, timezone, system)
     for number, line in enumerate(source.lines(), 1):
         try:

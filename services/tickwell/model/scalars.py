@@ -45,7 +45,8 @@ def text(value: object) -> str:
         return "true" if value else "false"
     if isinstance(value, int | float | Spelled | date | os.PathLike):
         return str(value)
-    raise refuse(value, "text (in quotes, if it starts with a bracket)")
+    hint = " (in quotes, if it starts with a bracket)" if isinstance(value, dict | list) else ""
+    raise refuse(value, f"text{hint}")
 
 
 def integer(value: object, bounds: range) -> int:

@@ -35,6 +35,8 @@ _UNITS = _SYMBOLS | {
     for word in words.split()
 }
 _NUMBER = r"(?:\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})"
+# As a spreadsheet may write it too: 1,5 or 9.0E+01. It may mean a thousand by 1,000, so that is refused.
+_SECONDS = re.compile(rf"(?:{_NUMBER}|\d{{1,20}},\d\d?)(?:[Ee][-+]?\d\d?)?")
 _TERM = re.compile(rf"({_NUMBER}) ?([a-z]+) ?")
 _YEAR_LAST = re.compile(r"(\d\d?)([-./ ])(\d\d?|[A-Z]{3})\2(\d{4})")
 _MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
@@ -84,8 +86,8 @@ def parse_duration(value: str | float | timedelta, field: str = "") -> int:
 def _read_duration(text: str) -> float:
     """Milliseconds, or NaN if the text is no duration."""
     sign, text = (-1, text[1:]) if text.startswith("-") else (1, text)
-    if re.fullmatch(_NUMBER, text):
-        return sign * float(text) * 1000
+    if _SECONDS.fullmatch(text):
+        return sign * float(text.replace(",", ".")) * 1000
     if match := _STOPWATCH.fullmatch(text):
         return sign * (int(match[1]) * HOUR_MS + int(match[2]) * MINUTE_MS + int(match[3]) * SECOND_MS)
     # A capital M is left unread: elsewhere it means months.
