@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import signal
 import subprocess
@@ -10,17 +11,18 @@ from harness.cluster import TICKWELL
 def test_a_job_from_creation_to_deletion(tickwell, app):
     job = f"{app}/lamp"
     created = tickwell(
-        "job", "create", job, "--cron", "30 18 * * *", "--timezone", "Asia/Tokyo", "--shell", "echo hi"
+        "job", "create", job, "--cron", "30 18 29 2 *", "--timezone", "Asia/Tokyo", "--shell", "echo hi"
     )
     assert created.count("18:30:00 JST") == 5
     assert "exists" in tickwell.refuses(4, "job", "create", job, "--shell", "true")
     assert re.search(
-        rf"{job} +30 18 \* \* \* Asia/Tokyo +in .* shell echo hi", tickwell("job", "list", "--app", app)
+        rf"{job} +30 18 29 2 \* Asia/Tokyo +in .* shell echo hi", tickwell("job", "list", "--app", app)
     )
 
-    run = tickwell.json("job", "run", job, "--wait")
+    assert "no run yet" in tickwell.refuses(3, "run", "logs", job)
+    run = tickwell.json("job", "run", "lamp", "--app", app, "--wait")
     assert (run["job"], run["state"], run["attempt"], run["server"]) == (job, "succeeded", 1, "s1")
-    assert tickwell("run", "logs", run["id"]) == "hi\n"
+    assert tickwell("run", "logs", run["id"]) == tickwell("run", "logs", job) == "hi\n"
     assert [chunk["text"] for chunk in tickwell.json("run", "logs", run["id"])] == ["hi\n"]
     assert run["id"] in tickwell("run", "list", job, "--since", "1h", "--state", "succeeded,failed")
     assert tickwell.json("job", "stats", job)["total"] == {"triggers": 1, "successes": 1, "failures": 0}
@@ -29,7 +31,7 @@ def test_a_job_from_creation_to_deletion(tickwell, app):
     assert tickwell.json("job", "pause", job)["paused"] is True
     assert json.loads(tickwell("-o", "json", "job", "resume", job))["paused"] is False
     assert tickwell.json("app", "get", app)["job_count"] == 1
-    tickwell("job", "delete", job)
+    tickwell("job", "delete", "--app", app, "lamp")
     assert job in tickwell.refuses(3, "job", "get", job)
     assert tickwell.json("job", "list", "--app", app) == []
 
@@ -50,6 +52,22 @@ def test_flags_become_fields_and_an_update_keeps_the_rest(tickwell, app):
         "body": "",
     }
     assert (job["timeout"], job["paused"], job["catch_up"]["older"]) == (None, True, "skip")
+
+
+def test_tags_and_labels_take_commas_and_a_variable_keeps_them(tickwell, app):
+    pairs = "a=1,2, b=3"
+    job = tickwell.json(
+        "job", "create", f"{app}/x", "--shell", "true", "--tags", pairs, "--labels", pairs, "--env", pairs
+    )
+    assert job["tags"] == job["labels"] == {"a": "1,2", "b": "3"}
+    assert job["env"] == {"a": "1,2, b=3"}
+    assert len(tickwell.json("job", "list", "--app", app, "--tag", "b=3,a=1,2")) == 1
+
+
+def test_a_handler_that_no_agent_has_is_pointed_out_on_saving(tickwell, app):
+    done = tickwell.attempt("job", "create", f"{app}/x", "--handler", "ecko")
+    assert (done.code, done.err) == (0, "note: no agent has handler ecko yet; did you mean 'echo'?\n")
+    assert tickwell.attempt("job", "update", f"{app}/x", "--handler", "echo").err == ""
 
 
 def test_a_bad_job_names_field_and_value_and_writes_nothing(tickwell, app):
@@ -120,14 +138,23 @@ def test_servers_tokens_and_status(tickwell, server, app, tmp_path):
 
 
 def test_a_closed_pipe_and_ctrl_c_end_quietly(tickwell, server, app):
-    def start(*arguments):
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        return subprocess.Popen([*TICKWELL, *arguments], env=server.env, **pipes)
+    def start(stdout, *arguments):
+        return subprocess.Popen(
+            [*TICKWELL, *arguments], env=server.env, stdout=stdout, stderr=subprocess.PIPE
+        )
+
+    # A shell that runs the tests in the background ignores SIGINT, which a child would inherit.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    reader, unread = os.pipe()
+    os.close(reader)
 
     tickwell("job", "create", f"{app}/slow", "--handler", "linger")
     run = tickwell.json("job", "run", f"{app}/slow")["id"]
-    with start("job", "list") as listing, start("run", "logs", run, "--follow") as following:
-        listing.stdout.close()
+    with (
+        start(unread, "job", "list") as listing,
+        start(subprocess.PIPE, "run", "logs", run, "-f") as following,
+    ):
+        os.close(unread)
         assert b"lingering" in following.stdout.readline()
         following.send_signal(signal.SIGINT)
         assert [(each.stderr.read(), each.wait()) for each in (listing, following)] == [

@@ -33,7 +33,7 @@ def flags(path):
 def test_every_command_has_help_and_every_flag_an_explanation(offline):
     for path, command in COMMANDS.items():
         assert command.help.partition("\n")[0][:30] in offline(*path, "--help")
-        assert path[0] in offline("--help")
+        assert path[0] in offline("help")
         assert all(param.help for param in flags(path).values())
 
 
@@ -75,6 +75,11 @@ def test_next(offline):
         ("next 0 0 a b c", "quotes"),
         ("next @daily --timezone Europe/Berln", "Europe/Berlin"),
         ("job lst", "'list'"),
+        ("job show x", "use one of create, get"),
+        ("job create x --shell echo hi", "needs quotes. See"),
+        ("job create x --script run.py", "--script-source"),
+        ("job get a/x --app b", "give only one"),
+        ("run logs ''", "required"),
         ("job create x --params {a:1}", "not JSON"),
         ("job create x --env NAME", "KEY=VALUE"),
         ("job create x --evry 1s", "--every"),

@@ -79,6 +79,8 @@ def test_update_clears_with_none_and_respects_etags(client, app):
     assert (updated.cron, updated.every, updated.timeout, updated.retries) == ("@daily", None, None, 2)
     with pytest.raises(Conflict):
         client.jobs.update(f"{app}/x", retries=1, etag=job.etag)
+    with pytest.raises(InvalidArgument, match="keeps its name"):
+        client.jobs.update(f"{app}/x", name="y")
     assert client.jobs.pause(f"{app}/x").paused
     assert not client.jobs.resume(f"{app}/x").paused
 
@@ -101,7 +103,8 @@ def test_run_handles(client, app):
     assert run.wait(20).state == "succeeded"
     assert run.result() == run.retry().result(20) == {"n": 1}
     assert b"echoing" in b"".join(chunk.data for chunk in run.logs())
-    assert len(client.runs.list(f"{app}/ok", state="succeeded", since=timedelta(hours=1)).all()) == 2
+    for since in (timedelta(hours=1), "1h", 3600, "2020-01-01"):
+        assert len(client.runs.list(f"{app}/ok", state="succeeded", since=since).all()) == 2
     assert client.jobs.stats(f"{app}/ok").total.successes == 2
 
     client.jobs.create("bad", app=app, handler="fail")
@@ -203,6 +206,11 @@ async def test_the_async_client_beside_a_blocking_one(server, client, app):
         assert (await twin.apply({"jobs": [{"app": app, "name": "j0", "handler": "echo"}]})).unchanged == 1
     with pytest.raises(FailedPrecondition, match="closed"):
         await twin.status()
+
+
+def test_a_listing_does_not_pass_for_a_list_that_has_items():
+    with pytest.raises(TypeError, match=r"all\(\)"):
+        bool(Client().jobs.list())
 
 
 def public(thing):

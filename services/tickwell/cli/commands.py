@@ -1,16 +1,17 @@
 """What all commands share: the layout of --help, the flags that find a broker, and kinds of flag value."""
 
-import difflib
 import functools
 import inspect
 import json
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from tickwell.model.errors import TickwellError
+from tickwell.model.names import in_app, suggest
 
 if TYPE_CHECKING:
     from tickwell.sdk.blocking import Client
@@ -65,12 +66,8 @@ class Group(Command, click.Group):
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
         names = self.list_commands(ctx)
-        if (
-            args[0] not in names
-            and not ctx.resilient_parsing
-            and (near := difflib.get_close_matches(args[0], names))
-        ):
-            ctx.fail(f"No such command {args[0]!r}; did you mean {near[0]!r}?")
+        if args[0] not in names and not ctx.resilient_parsing:
+            ctx.fail(f"No such command {args[0]!r}; {suggest(args[0], names)}")
         return super().resolve_command(ctx, args)
 
 
@@ -133,11 +130,20 @@ def parse_json(text: str) -> Any:
         ) from None
 
 
-def parse_pair(text: str) -> tuple[str, str]:
+def _parse_pair(text: str) -> dict[str, str]:
     key, equals, value = text.partition("=")
     if not (key and equals):
         raise ValueError(f"{text!r} is not KEY=VALUE")
-    return key, value
+    return {key: value}
+
+
+def _parse_pairs(text: str) -> dict[str, str]:
+    """A comma starts another pair only if a key follows it."""
+    return merged(map(_parse_pair, re.split(r", *(?=[^,=]+=)", text)))
+
+
+def merged(mappings: Iterable[dict[str, str]]) -> dict[str, str]:
+    return {key: value for mapping in mappings for key, value in mapping.items()}
 
 
 def split_commas(values: tuple[str, ...]) -> list[str]:
@@ -146,7 +152,8 @@ def split_commas(values: tuple[str, ...]) -> list[str]:
 
 DURATION_MS = Parsed("duration", _duration_ms)
 JSON = Parsed("json", parse_json)
-PAIR = Parsed("key=value", parse_pair)
+PAIR = Parsed("key=value", _parse_pair)
+PAIRS = Parsed("key=value,...", _parse_pairs)
 
 output_option: Callable[[Any], Any] = _shared(
     "-o", "--output", type=click.Choice(["table", "json"]), help="A table, or one JSON document."
@@ -213,3 +220,18 @@ def complete_job(ctx: click.Context, param: click.Parameter, typed: str) -> list
         return []
     names = [f"{job.app}/{job.name}" for job in jobs] + [job.name for job in jobs if job.app == "default"]
     return [name for name in names if name.startswith(typed)]
+
+
+def job_argument(name: str = "job", **keywords: Any) -> Callable[[F], F]:
+    """JOB, and an --app that completes a bare name as it does in `job create`."""
+
+    def complete(ctx: click.Context, param: click.Parameter, given: Any) -> Any:
+        app = ctx.meta.get("app")
+        if ctx.resilient_parsing:
+            return given
+        return in_app(given, app) if isinstance(given, str) else [in_app(job, app) for job in given]
+
+    return options(
+        click.argument(name, callback=complete, shell_complete=complete_job, **keywords),
+        _shared("--app", is_eager=True, help="The job's app, if JOB is a bare name."),
+    )

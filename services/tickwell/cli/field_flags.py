@@ -6,7 +6,7 @@ from typing import Any
 import click
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 
-from tickwell.cli.commands import JSON, PAIR, Option, Parsed, option, parse_json, split_commas
+from tickwell.cli.commands import JSON, PAIR, PAIRS, Option, Parsed, merged, option, parse_json, split_commas
 from tickwell.model.codec import enum_words, is_json, is_map
 from tickwell.sdk.record import Record
 from tickwell.v1.comments import COMMENTS
@@ -55,7 +55,7 @@ def field_flags(message: Descriptor, sections: Mapping[str, str]) -> list[click.
 
 def _flags(field: FieldDescriptor, name: str, section: str) -> Iterator[Option]:
     """A nested message has a flag for the whole and one for each field: --http-url is `http__url`."""
-    flag = "--" + name.replace("__", "-").replace("_", "-")
+    flag = _flag(name)
     comment = COMMENTS[field.full_name.removeprefix("tickwell.v1.")]
     nested = field.message_type
     kind: dict[str, Any] = {"metavar": "TEXT"}
@@ -63,11 +63,14 @@ def _flags(field: FieldDescriptor, name: str, section: str) -> Iterator[Option]:
         kind = {"type": _SHORTHANDS[name][0]}
         comment += f" {_SHORTHANDS[name][1]}"
     elif is_map(field):
-        kind = {"type": PAIR, "multiple": True}
+        # The value of a variable or a header may well be a=1,b=2.
+        kind = {"type": PAIRS if name in ("tags", "labels") else PAIR, "multiple": True}
     elif field.is_repeated:
         kind = {"metavar": "A,B", "multiple": True}
-    elif is_json(field) or (nested and nested.name not in _METAVARS):
+    elif is_json(field):
         kind = {"type": JSON}
+    elif nested and nested.name not in _METAVARS:
+        kind = {"type": _whole([_flag(f"{name}__{inner.name}") for inner in nested.fields])}
     elif nested:
         kind = {"metavar": _METAVARS[nested.name]}
     elif field.enum_type:
@@ -85,6 +88,21 @@ def _flags(field: FieldDescriptor, name: str, section: str) -> Iterator[Option]:
             yield from _flags(inner, f"{name}__{inner.name}", section)
 
 
+def _flag(name: str) -> str:
+    return "--" + name.replace("__", "-").replace("_", "-")
+
+
+def _whole(parts: list[str]) -> Parsed:
+    """A nested message as JSON. Whoever types something else wants the flag for one of its parts."""
+
+    def parse(text: str) -> Any:
+        if not text.lstrip().startswith("{"):
+            raise ValueError(f"{text[:60]!r} is not a JSON object; for one part, use {' or '.join(parts)}")
+        return parse_json(text)
+
+    return Parsed("json", parse)
+
+
 def _words(field: FieldDescriptor, typed: str = "") -> list[str]:
     assert field.enum_type
     return [word for word in enum_words(field.enum_type) if word.startswith(typed)]
@@ -97,7 +115,7 @@ def given_fields(flags: Mapping[str, Any], current: Mapping[str, Any] | None = N
         if value is None or value == ():
             continue
         if isinstance(value, tuple):
-            value = dict(value) if isinstance(value[0], tuple) else split_commas(value)
+            value = merged(value) if isinstance(value[0], dict) else split_commas(value)
         outer, _, inner = name.partition("__")
         if inner:
             whole = fields.get(outer, (current or {}).get(outer))

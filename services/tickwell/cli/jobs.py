@@ -1,5 +1,6 @@
 """tickwell job"""
 
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -7,17 +8,20 @@ import click
 from tickwell.cli import output
 from tickwell.cli.commands import (
     JSON,
-    PAIR,
+    PAIRS,
     Group,
     client_options,
     complete_job,
     connect,
+    job_argument,
     limit_option,
+    merged,
     option,
 )
 from tickwell.cli.field_flags import changed_fields, clear_option, field_flags, given_fields
 from tickwell.cli.runs import RUN_COLUMNS, report_opened, wait_options
-from tickwell.model.names import split_job
+from tickwell.model.errors import TickwellError
+from tickwell.model.names import in_app, split_job, suggest
 from tickwell.model.times import format_duration, parse_duration, zone
 from tickwell.sdk.blocking import Client
 from tickwell.sdk.phrases import action, count_of, flatten
@@ -54,7 +58,7 @@ def create(job: str, replace: bool, **flags: Any) -> None:
 
 
 @job_command.command()
-@click.argument("job", shell_complete=complete_job)
+@job_argument()
 @client_options
 def get(job: str) -> None:
     """Show a job and its next times."""
@@ -82,13 +86,13 @@ def get(job: str) -> None:
 )
 @option("--app", default="", help="Only this app.")
 @option("--sub-app", default="", help="Only this sub-app.")
-@option("--tag", "tags", type=PAIR, multiple=True, help="Only jobs with this tag.")
+@option("--tag", "tags", type=PAIRS, multiple=True, help="Only jobs with this tag.")
 @option("--paused/--no-paused", default=None, help="Only jobs that are paused, or that are not.")
 @option("--search", default="", help="Part of APP/NAME, in any case.")
 @option("--set", default="", help="Only jobs applied under this set.")
 @limit_option(0)
 @client_options
-def list_(tags: tuple[tuple[str, str], ...], limit: int, **filters: Any) -> None:
+def list_(tags: tuple[dict[str, str], ...], limit: int, **filters: Any) -> None:
     """List jobs, by app and name."""
     columns: output.Columns[Job] = {
         "JOB": _key,
@@ -99,7 +103,7 @@ def list_(tags: tuple[tuple[str, str], ...], limit: int, **filters: Any) -> None
     empty = "No jobs yet. Try: tickwell job create hello --every 2s --shell 'echo hi'"
     if tags or any(value not in ("", None) for value in filters.values()):
         empty = "No jobs match."
-    jobs = connect().jobs.list(tags=dict(tags), limit=limit or None, **filters)
+    jobs = connect().jobs.list(tags=merged(tags), limit=limit or None, **filters)
     output.show_list(jobs, columns, empty, limit)
 
 
@@ -116,15 +120,15 @@ def update(job: str, clear: tuple[str, ...], **flags: Any) -> None:
     A new schedule or action replaces the old one. A flag for a list or key-values replaces them all.
     """
     client = connect()
-    key = f"{flags['app']}/{job}" if flags["app"] and "/" not in job else job
+    key = in_app(job, flags["app"])
     fields = changed_fields(flags, clear, lambda: client.jobs.get(key))
     _report_saved("Updated", client.jobs.update(key, **fields), client)
 
 
 @job_command.command()
-@click.argument("jobs", metavar="JOB...", nargs=-1, required=True, shell_complete=complete_job)
+@job_argument("jobs", metavar="JOB...", nargs=-1, required=True)
 @client_options
-def delete(jobs: tuple[str, ...]) -> None:
+def delete(jobs: list[str]) -> None:
     """Delete jobs. Queued runs are cancelled; running ones finish.
 
     Of several jobs, those that do not exist are passed over.
@@ -138,7 +142,7 @@ def delete(jobs: tuple[str, ...]) -> None:
 
 
 @job_command.command()
-@click.argument("job", shell_complete=complete_job)
+@job_argument()
 @client_options
 def pause(job: str) -> None:
     """Stop a job's schedule. It can still be triggered."""
@@ -147,7 +151,7 @@ def pause(job: str) -> None:
 
 
 @job_command.command()
-@click.argument("job", shell_complete=complete_job)
+@job_argument()
 @client_options
 def resume(job: str) -> None:
     """Start a paused job's schedule again, from now."""
@@ -156,7 +160,7 @@ def resume(job: str) -> None:
 
 
 @job_command.command(epilog="""tickwell job run iot/lamp --params '{"state": "off"}' --wait""")
-@click.argument("job", shell_complete=complete_job)
+@job_argument()
 @option("--params", type=JSON, help="Replaces the job's params for this run.")
 @option("--server", default="", metavar="NAME", help="Run on this server, even a spare.")
 @option("--request-id", default="", help="For an hour, a repeat with the same id returns the same run.")
@@ -168,7 +172,7 @@ def run(job: str, wait: bool, timeout: int | None, **trigger: Any) -> None:
 
 
 @job_command.command(epilog="tickwell job backfill reports/daily --from 2027-01-01 --to 2027-01-07")
-@click.argument("job", shell_complete=complete_job)
+@job_argument()
 @option(
     "--from", "start", required=True, metavar="TIME", help="Inclusive. With no offset, in the job's zone."
 )
@@ -182,7 +186,7 @@ def backfill(job: str, start: str, end: str) -> None:
 
 
 @job_command.command()
-@click.argument("job", shell_complete=complete_job)
+@job_argument()
 @client_options
 def stats(job: str) -> None:
     """Show a job's counts and its last 10 results."""
@@ -234,3 +238,14 @@ def _report_saved(verb: str, job: Job, client: Client) -> None:
     output.report(job, f"{verb} {_key(job)}: {job.schedule_text}{' (paused)' if job.paused else ''}")
     if not output.wants_json():
         output.details({"Next:": _next_times(job, client)})
+        with suppress(TickwellError):  # The job has been saved all the same.
+            _note_missing_handlers(job, client)
+
+
+def _note_missing_handlers(job: Job, client: Client) -> None:
+    """A slip in a handler's name would otherwise show only when the job first falls due."""
+    if wanted := {job.prepare, job.handler, job.reduce} - {""}:
+        known = {name for server in client.servers.list() for name in server.handlers}
+        for name in sorted(wanted - known):
+            remedy = suggest(name, known, "runs will wait for one that loads it with --module")
+            output.note(f"note: no agent has handler {name} yet; {remedy}")

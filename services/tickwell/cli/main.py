@@ -101,6 +101,8 @@ def run(arguments: list[str]) -> None:
         from click.shell_completion import shell_complete
 
         sys.exit(shell_complete(tickwell, {}, "tickwell", "_TICKWELL_COMPLETE", instruction))
+    if arguments[:1] == ["help"]:
+        arguments = [*arguments[1:], "--help"]
     with tickwell.make_context("tickwell", arguments) as context:
         tickwell.invoke(context)
 
@@ -130,8 +132,7 @@ def exit_code_of(work: Callable[[], None]) -> int:
         error.show()
         return error.exit_code
     except click.UsageError as error:
-        hint = f" See `{error.ctx.command_path} --help`." if error.ctx else ""
-        return _fail(error.format_message() + hint, 2)
+        return _fail(_usage_message(error), 2)
     except click.ClickException as error:
         return _fail(error.format_message(), error.exit_code)
     except TickwellError as error:
@@ -154,6 +155,15 @@ def exit_code_of(work: Callable[[], None]) -> int:
             raise
         return _fail(f"{type(error).__name__}: {error}. This is a bug; TICKWELL_DEBUG=1 shows where.", 1)
     return 0
+
+
+def _usage_message(error: click.UsageError) -> str:
+    message = error.format_message()
+    if message.startswith("Got unexpected extra argument"):
+        message += "; a value that has spaces or stars needs quotes"
+    if not message.rstrip(")").endswith((".", "?")):
+        message += "."
+    return f"{message} See `{error.ctx.command_path} --help`." if error.ctx else message
 
 
 def _fail(message: str, code: int) -> int:

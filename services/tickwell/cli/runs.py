@@ -5,7 +5,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import Any, get_args
 
 import click
@@ -22,9 +22,10 @@ from tickwell.cli.commands import (
     options,
     split_commas,
 )
-from tickwell.model.errors import InvalidArgument, Unavailable
-from tickwell.model.times import parse_duration
-from tickwell.sdk.blocking import RunHandle
+from tickwell.model.errors import InvalidArgument, NotFound, Unavailable
+from tickwell.model.names import split_job
+from tickwell.model.runs import RunId
+from tickwell.sdk.blocking import Client, RunHandle
 from tickwell.sdk.phrases import why
 from tickwell.sdk.runs import LogChunk, RunFailed
 from tickwell.v1.records import Attempt, Run, RunState, Task
@@ -73,42 +74,47 @@ def run_command() -> None:
 @option("--app", default="", help="Only this app.")
 @option("--state", multiple=True, metavar="A,B", help=f"Only these: {', '.join(get_args(RunState))}.")
 @option(
-    "--since", metavar="TIME", help="Only runs scheduled since this time, or within a duration such as 1h."
+    "--since",
+    metavar="TIME",
+    help="Only runs due within a duration such as 1h, or since a time: in JOB's zone, else in UTC.",
 )
 @limit_option(50)
 @client_options
 def list_(job: str, app: str, state: tuple[str, ...], since: str | None, limit: int) -> None:
     """List open runs, then finished ones, newest first."""
     states: Any = split_commas(state)
-    runs = connect().runs.list(job, app=app, state=states, since=since and _since(since), limit=limit or None)
+    runs = connect().runs.list(job, app=app, state=states, since=since, limit=limit or None)
     output.show_list(runs, RUN_COLUMNS, "No runs match." if app or state or since else "No runs yet.", limit)
 
 
-def _since(text: str) -> str | timedelta:
-    try:
-        return timedelta(milliseconds=parse_duration(text))
-    except InvalidArgument:
-        return text
-
-
 @run_command.command()
-@click.argument("run")
+@click.argument("run", metavar="RUN|JOB", shell_complete=complete_job)
 @client_options
 def get(run: str) -> None:
-    """Show a run, with its tasks and earlier attempts."""
-    output.show(connect().runs.get(run), _describe)
+    """Show a run, or a job's latest, with its tasks and earlier attempts."""
+    output.show(_find(run, connect()).get(), _describe)
 
 
-@run_command.command()
-@click.argument("run")
+def _find(run_or_job: str, client: Client) -> RunHandle:
+    with suppress(InvalidArgument):
+        return client.runs.handle(str(RunId.parse(run_or_job)))
+    split_job(run_or_job, "run")  # An empty name would stand for every job.
+    opened = [state for state in get_args(RunState) if state not in ("skipped", "missed")]
+    for run in client.runs.list(run_or_job, state=opened, limit=1):
+        return client.runs.handle(run.id)
+    raise NotFound(f"job {run_or_job} has no run yet; start one with `tickwell job run {run_or_job}`")
+
+
+@run_command.command(epilog="tickwell run logs 2a-1a2d735624c --follow\ntickwell run logs hello")
+@click.argument("run", metavar="RUN|JOB", shell_complete=complete_job)
 @option("--follow", "-f", is_flag=True, help="Keep printing until the run has ended.")
 @client_options
 def logs(run: str, follow: bool) -> None:
-    """Print a run's output.
+    """Print the output of a run, or of a job's latest.
 
     A terminal is shown control characters as text; a pipe or a file gets the bytes as they were.
     """
-    chunks = connect().runs.logs(run, follow=follow)
+    chunks = _find(run, connect()).logs(follow=follow)
     if output.wants_json():
         texts = _decoded(chunks)
         output.say_json_array(

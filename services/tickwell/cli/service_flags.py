@@ -8,7 +8,17 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import click
 
-from tickwell.cli.commands import DURATION_MS, FILE, PAIR, Parsed, option, options, split_commas, variable_of
+from tickwell.cli.commands import (
+    DURATION_MS,
+    FILE,
+    PAIRS,
+    Parsed,
+    merged,
+    option,
+    options,
+    split_commas,
+    variable_of,
+)
 
 if TYPE_CHECKING:
     from tickwell.agent.service import AgentOptions
@@ -125,7 +135,7 @@ def agent_flags(section: str, allow: str) -> Callable[[Any], Any]:
         flag(
             "--app", section, **several, metavar="A", help="Serve only this app. Default: all of its token's."
         ),
-        flag("--label", section, type=PAIR, multiple=True, help="For jobs and flows to choose servers by."),
+        flag("--label", section, type=PAIRS, multiple=True, help="For jobs and flows to choose servers by."),
         flag("--pool-size", section, default=128, metavar="N", help="The most tasks that run at once."),
         flag("--allow", section, default=allow, metavar="shell,http", help="What it runs besides handlers."),
         flag(
@@ -193,7 +203,7 @@ def agent_options(flags: Flags) -> "AgentOptions":
         tls=tls_of(flags),
         name=flags["name"],
         apps=split_commas(flags["app"]),
-        labels=dict(flags["label"]),
+        labels=merged(flags["label"]),
         modules=split_commas(flags["module"]),
         pool_size=flags["pool_size"],
         allow=[kind for kind in split_commas((flags["allow"],)) if kind != "none"],

@@ -36,6 +36,17 @@ def split_job(job: str, field: str = "job") -> tuple[str, str]:
     return app, name
 
 
+def in_app(job: str, app: str | None) -> str:
+    """APP/NAME, for a job whose app may have been given apart from its name."""
+    if not app:
+        return job
+    if "/" not in job:
+        return f"{app}/{job}"
+    if not job.startswith(f"{app}/"):
+        raise InvalidArgument(f"{quoted(app)} is not the app in {quoted(job)}; give only one", field="app")
+    return job
+
+
 def quoted(value: object) -> str:
     """A user's value, short enough for a one-line message."""
     text = repr(value)

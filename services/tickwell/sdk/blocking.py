@@ -101,6 +101,9 @@ class Listing(Generic[R]):
     def __iter__(self) -> Generator[R, None, None]:
         return _walk(aiter(self._async))
 
+    def __bool__(self) -> bool:
+        return bool(self._async)
+
 
 class RunHandle:
     def __init__(self, original: AsyncRunHandle) -> None:

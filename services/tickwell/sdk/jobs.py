@@ -10,7 +10,7 @@ from google.protobuf.message import Message
 from tickwell.model import limits
 from tickwell.model.codec import from_plain
 from tickwell.model.errors import InvalidArgument, NotFound
-from tickwell.model.names import split_job
+from tickwell.model.names import DEFAULT_APP, in_app, split_job
 from tickwell.sdk.arguments import needs_zone, new_request_id, several
 from tickwell.sdk.link import Link
 from tickwell.sdk.pages import AsyncListing
@@ -70,6 +70,8 @@ class AsyncJobs:
         if not (paths := [name for name in fields if name not in ("app", "etag")]):
             raise InvalidArgument("nothing to change; give at least one field", reason="EMPTY_UPDATE")
         message = await self._message(job, fields, {}, merging=True)
+        if fields.get("name", message.name) != message.name:
+            raise InvalidArgument("a job keeps its name; create another, and delete this one", field="name")
         request = api.UpdateJobRequest(job=message, update_mask=FieldMask(paths=paths))
         return Job(await self._link.call(request, repeatable=not message.etag))
 
@@ -160,13 +162,9 @@ class AsyncJobs:
     async def _message(
         self, job: str, fields: Mapping[str, Any], zones: dict[str, str], *, merging: bool = False
     ) -> job_pb2.Job:
-        app, name = fields.get("app") or "default", job
+        app, name = fields.get("app") or DEFAULT_APP, job
         if isinstance(job, str) and "/" in job:
-            app, name = split_job(job)
-            if fields.get("app") not in (None, "", app):
-                raise InvalidArgument(
-                    f"{fields['app']!r} is not the app in {job!r}; give only one", field="app"
-                )
+            app, name = split_job(in_app(job, fields.get("app")))
         zone = fields.get("timezone")
         if not zone and needs_zone(fields.get("at"), fields.get("start"), fields.get("end")):
             if merging and "timezone" not in fields:

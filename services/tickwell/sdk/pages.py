@@ -57,6 +57,9 @@ class AsyncListing(Generic[R]):
             for item in page.items:
                 yield item
 
+    def __bool__(self) -> bool:
+        raise TypeError("a listing has fetched nothing yet, so it is neither true nor false; ask its all()")
+
     async def _prepare(self) -> Any:
         """A request may be given as a coroutine function, if making it takes a call of its own."""
         return await self._request() if callable(self._request) else self._request

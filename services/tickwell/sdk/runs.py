@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
 from tickwell.model.codec import from_plain
-from tickwell.model.errors import DeadlineExceeded, TickwellError, Unavailable
+from tickwell.model.errors import DeadlineExceeded, InvalidArgument, TickwellError, Unavailable
 from tickwell.model.runs import OPEN
+from tickwell.model.times import parse_duration
 from tickwell.sdk.arguments import needs_zone, new_request_id, seconds, several
 from tickwell.sdk.link import Link
 from tickwell.sdk.pages import AsyncListing
@@ -125,12 +126,13 @@ class AsyncRuns:
         *,
         app: str = "",
         state: RunState | Iterable[RunState] = (),
-        since: TimeLike | timedelta | None = None,
+        since: TimeLike | DurationLike | None = None,
         limit: int | None = None,
     ) -> AsyncListing[Run]:
-        """Open runs, then finished ones, each newest first. A timedelta `since` counts back from now."""
-        if isinstance(since, timedelta):
-            since = datetime.now(UTC) - since
+        """Open runs, then finished ones, each newest first. A duration as `since` counts back from now."""
+        if isinstance(since, str | int | float | timedelta):
+            with suppress(InvalidArgument):  # Then it is a time.
+                since = datetime.now(UTC) - timedelta(milliseconds=parse_duration(since))
 
         async def request() -> api.ListRunsRequest:
             zone = await self._zone_of(job) if job and needs_zone(since) else "UTC"
