@@ -35,7 +35,7 @@ def in_time(attempt, lead, folder):
 def _measure(options, folder, jobs, kind, lead):
     with Stage(options, folder) as stage:
         began = time.time()
-        plan = Plan(jobs, DAY * 1000, soon(lead), kind, herd=True)
+        plan = Plan(jobs, DAY * 1000, soon(lead), kind, herd=True, apps=options.apps)
         applied = stage.apply(plan.definitions(stage.handler))
         if time.time() > plan.first / 1000 - QUIET:
             return time.time() - began
@@ -44,5 +44,8 @@ def _measure(options, folder, jobs, kind, lead):
         stage.record.await_count(jobs, 60)
         history = stage.finish()
     return (
-        {"jobs": jobs, "kind": kind} | audit_herd(plan, stage.record.rows()) | {"apply_s": applied} | history
+        {"jobs": jobs, "apps": plan.apps, "kind": kind}
+        | audit_herd(plan, stage.record.rows())
+        | {"apply_s": applied}
+        | history
     )

@@ -79,6 +79,7 @@ def parse():
     add("--rate", type=int, help="steady: runs a second, in place of --jobs")
     add("--rates", type=lambda text: [int(rate) for rate in text.split(",")], help="ladder: runs a second")
     add("--kind", choices=["every", "cron", "second_delay"], default="every", help="steady: the schedule")
+    add("--apps", type=int, default=1, help="steady, herd: how many apps the jobs are dealt among")
     add("--plain", action="store_true", help="a plain (threaded) handler in place of an async one")
     add("--spares", type=int, default=0, help="spare schedulers from the start; --then adds one if needed")
     add("--then", **some_of("create", "move", "freeze", "kill", "cold"), default=[], help="steady: go on to")

@@ -37,18 +37,23 @@ class Plan:
     first: int
     kind: str = "every"
     herd: bool = False
+    apps: int = 1
 
     def phase(self, number):
         """Takes arrays too."""
         step = 1000 if self.kind == "cron" else 1
         return number * (0 if self.herd else self.every) // self.jobs // step * step
 
+    def app(self, number):
+        """All have one length, which the handlers count on."""
+        return APP if self.apps == 1 else f"{number % self.apps:0{len(APP)}}"
+
     def definitions(self, handler):
         zones = sorted(
             zone for zone in zoneinfo.available_timezones() if zone.startswith(("Am", "Asia", "Eu"))
         )
         for number in range(self.jobs):
-            job = {"app": APP, "name": job_name(number), "handler": handler}
+            job = {"app": self.app(number), "name": job_name(number), "handler": handler}
             start = datetime.fromtimestamp((self.first + self.phase(number)) / 1000, UTC)
             if self.kind in ("every", "second_delay"):
                 yield job | {self.kind: f"{self.every}ms", "start": start.isoformat()}

@@ -48,13 +48,14 @@ def idle(options, folder):
 
 
 def loading_time(options, jobs, kind):
-    return options.lead or 2 + jobs / (5_000 if kind in ("cron", "crons") else 14_000)
+    return options.lead or 2 + (jobs + 2 * options.apps) / (5_000 if kind in ("cron", "crons") else 14_000)
 
 
 def _measure(options, folder, jobs, every, seconds):
     with Stage(options, folder) as stage:
         empty = {name: measure(pid)[1] for name, pid in stage.pids().items()}
-        plan = Plan(jobs, every * 1000, soon(loading_time(options, jobs, options.kind)), options.kind)
+        first = soon(loading_time(options, jobs, options.kind))
+        plan = Plan(jobs, every * 1000, first, options.kind, apps=options.apps)
         applied = stage.apply(plan.definitions(stage.handler))
         spare = plan.first / 1000 - time.time()
         say(f"applied {jobs:,} jobs in {applied:.1f} s, {spare:.1f} s before the first is due (see --lead)")
@@ -71,7 +72,13 @@ def _measure(options, folder, jobs, every, seconds):
 
     rows = stage.record.rows()
     found = audit(plan, rows, since, until)
-    shape = {"jobs": jobs, "every_s": every, "kind": options.kind, "handler": stage.handler}
+    shape = {
+        "jobs": jobs,
+        "apps": plan.apps,
+        "every_s": every,
+        "kind": options.kind,
+        "handler": stage.handler,
+    }
     started = int(((rows["started"] >= since / 1000) & (rows["started"] < until / 1000)).sum())
     result = shape | {"seconds": seconds, "rate": jobs / every, "started_per_s": started / seconds}
     result |= found | {"held": is_held(found), "apply_s": applied}

@@ -17,6 +17,7 @@ from tickwell.scheduler.lanes import App
 from tickwell.scheduler.timeline import timeline
 from tickwell.store import keys
 from tickwell.store.base import Item
+from tickwell.v1 import job_pb2
 
 log = logging.getLogger(__name__)
 
@@ -193,6 +194,7 @@ class Catalog:
             params = spec.params
             for field in _PERSONAL:
                 spec.ClearField(field)  # type: ignore[arg-type]
+            action = b"" if spec.handler else _take_action(spec)
             policy = policy_for(app, spec.SerializeToString(deterministic=True))
         except (DecodeError, TickwellError) as error:
             self._isolate(keys.JOBS + key, error)
@@ -208,7 +210,21 @@ class Catalog:
         if effective != self._effective:
             self._effective = effective
         job.schedule, job.effective, job.due = schedule, self._effective, 0
-        job.costly, job.delay = (schedule.costly, schedule.delay) if schedule else (False, 0)
+        job.action, job.delay = action, schedule.delay if schedule else 0
         if job.policy is not policy:
             job.policy, job.lane = policy, policy.lane
         self.changed.append(job)
+
+
+def _take_action(spec: job_pb2.Job) -> bytes:
+    """Moves out the command or the request, which is seldom that of another job. Its kind stays."""
+    action = job_pb2.Job(env=spec.env, cwd=spec.cwd)
+    if spec.shell:
+        action.shell, spec.shell = spec.shell, ""
+    for kind in ("script", "http"):
+        if spec.HasField(kind):
+            getattr(action, kind).CopyFrom(getattr(spec, kind))
+            getattr(spec, kind).Clear()
+    spec.ClearField("env")
+    spec.ClearField("cwd")
+    return action.SerializeToString(deterministic=True)

@@ -84,7 +84,7 @@ def _write_detail(out: journal_pb2.OpenDetail, detail: Detail) -> None:
         if fan.grid:
             out.fan.levels.extend(views.levels(fan))
         else:
-            out.fan.spec, out.fan.job, out.fan.params = fan.policy.wire, fan.key, fan.params
+            out.fan.spec, out.fan.job, out.fan.params = fan.wire, fan.key, fan.params
             out.fan.tasks = fan.made
 
 

@@ -35,7 +35,7 @@ class Mail:
 
     def __init__(self) -> None:
         self.sync = False
-        self.tasks: list[list[Task]] = []  # the tasks of one list share a lane
+        self.tasks: tuple[list[Task], list[Task]] = [], []  # by Lane.background
         self.recall: list[int] = []
         self.cancel: list[int] = []
         self.release: list[int] = []

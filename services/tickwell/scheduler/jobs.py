@@ -24,7 +24,7 @@ DEFAULT_RETRY_DELAY_MS: Final = 10_000
 
 
 class Policy:
-    """A job without its name, params and schedule, and with its app's defaults filled in."""
+    """What like jobs share: no name, params, command or schedule, and the app's defaults filled in."""
 
     __slots__ = (
         "__weakref__",
@@ -107,8 +107,8 @@ class Job:
     """It has no `record` once deleted, or while the journal knows it and the definitions do not yet."""
 
     __slots__ = (
+        "action",
         "backlog",
-        "costly",
         "delay",
         "due",
         "effective",
@@ -134,10 +134,10 @@ class Job:
         self.key = ""
         self.record = b""  # the encoded StoredJob
         self.params = ""
+        self.action = b""  # an encoded Job; after the policy's `wire`, it completes what an agent is sent
         self.policy = policy
         self.lane: Lane = policy.lane
         self.schedule: Schedule | None = None  # None while paused, too
-        self.costly = False
         self.delay = 0
         self.effective = 0
         # What was in force before `effective`, oldest first: each schedule, from when, and until when.

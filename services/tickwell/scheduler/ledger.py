@@ -46,7 +46,7 @@ class Ledger:
             job = jobs.get(uid) or job_of(uid)
             if job.last != last:
                 job.last = last
-                if job.costly and job.due:
+                if job.due and job.schedule and job.schedule.costly:
                     changed.append(job)
                 job.due = 0
         totals = entry.totals

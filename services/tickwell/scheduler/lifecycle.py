@@ -69,7 +69,7 @@ def admit(state: State, job: Job) -> None:
 def begin_attempt(state: State, run: Run) -> None:
     job = run.job
     if job.policy.fans:
-        fan = run.details().fan = Fan(run, job.policy)
+        fan = run.details().fan = Fan(run, job.policy, job.action)
         state.fans[fan] = state.stirred[fan] = None
     else:
         state.enqueue(run, job.lane if run.detail is None else lane_for(run, job.lane))

@@ -54,7 +54,7 @@ def fire(state: State, budget: int) -> None:
             progress.append(job)
             if job.delay:
                 job.due = NEVER
-            elif job.costly:
+            elif schedule.costly:
                 job.due = 0
                 state.unarmed.append(job)
             elif due := schedule.next(at):

@@ -25,7 +25,7 @@ def post(state: State) -> list[tuple[Link, SchedulerMessage]]:
 
 def _messages(state: State, agent: Agent, mail: Mail) -> list[SchedulerMessage]:
     messages = [_sync(state, agent, mail)] if mail.sync else []
-    for tasks in mail.tasks:
+    for tasks in filter(None, mail.tasks):
         for task in tasks:
             if task.detail is not None and isinstance(task, Piece) and task.stage == REDUCE:
                 messages += _feed(task.number, task.fan)
@@ -46,9 +46,7 @@ def _sync(state: State, agent: Agent, mail: Mail) -> SchedulerMessage:
     message.sync.generation = state.generation
     message.sync.open.extend(agent.tasks)
     message.sync.kept.extend(agent.kept)
-    foreground: list[Task] = []
-    background: list[Task] = []
-    mail.recall, mail.cancel = [], []
+    mail.recall, mail.cancel, mail.tasks = [], [], ([], [])
     for number, task in agent.tasks.items():
         detail = task.detail
         if detail is not None and (detail.stop or detail.recorded or (detail.fan and detail.fan.verdict)):
@@ -56,8 +54,7 @@ def _sync(state: State, agent: Agent, mail: Mail) -> SchedulerMessage:
         elif not _can_describe(task):
             mail.recall.append(number)
         else:
-            (background if task.lane and task.lane.background else foreground).append(task)
-    mail.tasks = [tasks for tasks in (foreground, background) if tasks]
+            mail.tasks[task.lane is not None and task.lane.background].append(task)
     return message
 
 
@@ -70,7 +67,7 @@ def _can_describe(task: Task) -> bool:
 
 def _dispatches(state: State, tasks: list[Task]) -> Iterator[SchedulerMessage]:
     jobs = [task.job for task in tasks]
-    wires = [job.policy.wire for job in jobs]
+    wires = [job.policy.wire + job.action for job in jobs]
     names = [job.key for job in jobs]
     params = [job.params for job in jobs]
     lane = tasks[0].lane
@@ -83,7 +80,7 @@ def _dispatches(state: State, tasks: list[Task]) -> Iterator[SchedulerMessage]:
     size = 0
     for row, task in detailed:
         if isinstance(task, Piece):
-            wires[row], names[row], params[row] = task.fan.policy.wire, task.fan.key, task.fan.params
+            wires[row], names[row], params[row] = task.fan.wire, task.fan.key, task.fan.params
             size += len(task.item)
         if task.detail is not None and task.detail.params is not None:
             params[row] = task.detail.params

@@ -1,5 +1,6 @@
 """Gives queued tasks to agents: fairly among apps, then by priority and due time."""
 
+from bisect import bisect_right
 from collections import defaultdict
 
 from tickwell.model.runs import FAILED, MISSED, SKIPPED
@@ -27,8 +28,7 @@ def place(state: State, budget: int) -> list[Verdict]:
     while contenders and budget > 0:
         for app in sorted(contenders, key=lambda app: app.running):
             lanes = contenders[app]
-            rank = _urgency(lanes[0])[:2] if lanes else None
-            peers = [lane for lane in lanes if _urgency(lane)[:2] == rank]
+            peers = lanes[: bisect_right(lanes, _rank(lanes[0]), key=_rank)] if len(lanes) > 1 else lanes
             ways = len(contenders) * len(peers)
             going = []
             for lane in peers:
@@ -36,15 +36,16 @@ def place(state: State, budget: int) -> list[Verdict]:
                 budget -= moved
                 if moved and lane.queue:
                     going.append(lane)
-            contenders[app] = sorted(going, key=_urgency) + lanes[len(peers) :]
-            if not contenders[app]:
+            lanes[: len(peers)] = sorted(going, key=_urgency) if going else ()
+            if not lanes:
                 del contenders[app]
             if going:  # among apps with as much running, the one served last goes last
                 state.busy[app] = state.busy.pop(app)
     for app, busy in list(state.busy.items()):
         for lane in [lane for lane in busy if not lane.queue]:
             del busy[lane]
-            lane.stranded_at = lane.judged = None
+            if lane.stranded_at is not None:
+                lane.stranded_at = lane.judged = None
         if not busy:
             del state.busy[app]
     if budget <= 0:
@@ -52,8 +53,12 @@ def place(state: State, budget: int) -> list[Verdict]:
     return verdicts
 
 
+def _rank(lane: Lane) -> tuple[int, bool]:
+    return -lane.route.priority, lane.background
+
+
 def _urgency(lane: Lane) -> tuple[int, bool, int]:
-    return -lane.route.priority, lane.background, lane.queue[0].at
+    return *_rank(lane), lane.queue[0].at
 
 
 def take(lane: Lane, count: int) -> list[Task]:
@@ -193,4 +198,4 @@ def assign(state: State, agent: Agent, lane: Lane, tasks: list[Task]) -> None:
     lane.app.running += len(tasks)
     if lane.background:
         agent.background += len(tasks)
-    state.mail[agent].tasks.append(tasks)
+    state.mail[agent].tasks[lane.background].extend(tasks)

@@ -99,7 +99,7 @@ def _recover_fan(
     policy = run.job.policy
     if not row.grid:
         policy = policy_for(state.catalog.app(job_pb2.Job.FromString(row.spec).app), row.spec)
-    fan = run.details().fan = Fan(run, policy)
+    fan = run.details().fan = Fan(run, policy, b"")
     fan.grid, fan.key, fan.params = row.grid, row.job, row.params
     state.fans[fan] = state.stirred[fan] = None
     if row.started:

@@ -172,9 +172,10 @@ class Piece(Task):
 class Fan:
     """One attempt of a run with several tasks, under the job as it was when the attempt began."""
 
-    def __init__(self, run: Run, policy: Policy) -> None:
+    def __init__(self, run: Run, policy: Policy, action: bytes) -> None:
         self.run = run
         self.policy = policy
+        self.wire = policy.wire + action
         self.key, self.params = run.job.key, run.job.params
         self.spec = policy.spec()
         self.grid = policy.mode == job_pb2.DISTRIBUTION_GRID

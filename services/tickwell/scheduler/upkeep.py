@@ -36,7 +36,11 @@ def _redirect(state: State, run: Run) -> None:
     """Puts a run that no agent has seen under its job's new definition."""
     job, fan = run.job, run.fan
     if fan is not None:
-        if fan.under_way() or (fan.policy is job.policy and fan.params == job.params):
+        same = fan.policy is job.policy and (fan.wire, fan.params) == (
+            job.policy.wire + job.action,
+            job.params,
+        )
+        if same or fan.under_way():
             return
         fans.drop_plan(state, fan)
     elif (
@@ -69,7 +73,7 @@ def arm_timers(state: State, budget: int) -> None:
     unarmed, arm = state.unarmed, occurrences.arm
     while unarmed and budget > 0:
         job = unarmed.popleft()
-        budget -= COSTLY if job.costly and not job.due else 1
+        budget -= COSTLY if not job.due and job.schedule and job.schedule.costly else 1
         arm(state, job)
         if not job.record:
             state.catalog.drop_if_gone(job)
