@@ -9,28 +9,28 @@ process, isolated ones too. In an async test, await `run_handler_async` and `run
 
 import asyncio
 import inspect
-import itertools
+import json
 import logging
 from collections import deque
-from collections.abc import AsyncIterable, Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, TypeAlias, TypedDict, Unpack, cast
 
 import orjson
 
-from tickwell.agent.context import Context, Result, sample_context
+from tickwell.agent import values
+from tickwell.agent.context import Context, Result
 from tickwell.agent.handlers import Map, handler_of, registry
-from tickwell.agent.task import TaskFailure
-from tickwell.agent.values import encode_result
+from tickwell.agent.task import DONE, Host, Spec, Task, TaskFailure
+from tickwell.internal.v1.dispatch_pb2 import OUTCOME_CANCELLED, Assignment, Feed, Mapped
 from tickwell.model import limits
 from tickwell.model.errors import InvalidArgument, LimitExceeded
 
 __all__ = ["Outcome", "context", "run_grid", "run_grid_async", "run_handler", "run_handler_async"]
 
 Handler: TypeAlias = Callable[[Context], Any]
-
-context = sample_context
 
 
 class RunFacts(TypedDict, total=False):
@@ -68,6 +68,31 @@ class Outcome:
         return all(result.ok for result in self.results)
 
 
+def context(
+    *,
+    job: str = "default/test",
+    params: Any = None,
+    item: Any = None,
+    index: int = 0,
+    count: int = 1,
+    attempt: int = 1,
+    scheduled_at: datetime | None = None,
+    server: str = "test",
+    results: Iterable[Result] = (),
+    cancelled: bool = False,
+) -> Context:
+    """A context with no agent behind it, to call a handler with. Its log goes to `sys.stderr`."""
+    at = round((scheduled_at or datetime.now(UTC)).timestamp() * 1000)
+    task = Task(1, Spec(Host(server), b"", ""), job, _encode(params), 1, at)
+    task.detail = Assignment(attempt=attempt, task=index, index=index, count=count, item=_encode(item))
+    task.feeds = [
+        Feed(level=r.level, index=[r.index], ok=[r.ok], value=[_encode(r.value) if r.ok else r.error])
+        for r in results
+    ]
+    task.stop = OUTCOME_CANCELLED if cancelled else 0
+    return Context(task)
+
+
 def run_handler(handler: Handler, **facts: Unpack[TaskFacts]) -> Outcome:
     """Calls one handler, async or plain. What it raises is raised here."""
     return asyncio.run(run_handler_async(handler, **facts))
@@ -85,7 +110,13 @@ def run_grid(
 
 async def run_handler_async(handler: Handler, **facts: Unpack[TaskFacts]) -> Outcome:
     outcome = Outcome()
-    outcome.value = await _call(handler, facts, outcome)
+    ctx = _recorded(facts, outcome)
+    # A plain handler gets a thread with no loop, as in an agent.
+    value = handler(ctx) if inspect.iscoroutinefunction(handler) else await asyncio.to_thread(handler, ctx)
+    if inspect.isawaitable(value):
+        value = await value
+    with _refusals():
+        outcome.value = value if isinstance(value, Map) else json.loads(values.encode_result(value))
     return outcome
 
 
@@ -94,15 +125,13 @@ async def run_grid_async(
 ) -> Outcome:
     outcome, run = Outcome(), cast(TaskFacts, {"scheduled_at": datetime.now(UTC), **facts})
     if prepare:
-        await _call(prepare, run, outcome)
+        await _grid_task(prepare, _recorded(run, outcome), may_map=False)
     waiting = deque([(root, 0, run)])
     while waiting:
         handler, depth, task = waiting.popleft()
-        level, index, children = handler_of(handler).name, task.get("index", 0), []
+        level, index = handler_of(handler).name, task.get("index", 0)
         try:
-            value = await _call(handler, task, outcome)
-            if isinstance(value, Map):
-                mapped, children, value = value.handler, await _items(value), None
+            value, pieces = await _grid_task(handler, _recorded(task, outcome), may_map=True)
         except Exception as error:
             if not depth:
                 raise
@@ -111,6 +140,7 @@ async def run_grid_async(
         outcome.results.append(Result(level, index, True, value))
         if not depth:
             outcome.value = value
+        children = [json.loads(item) for piece in pieces for item in piece.items]
         if children and (
             depth >= limits.GRID_DEPTH
             or len(outcome.results) + len(waiting) + len(children) > limits.GRID_TASKS
@@ -119,22 +149,37 @@ async def run_grid_async(
                 f"a grid has at most {limits.GRID_DEPTH} levels and {limits.GRID_TASKS:,} tasks"
             )
         for place, item in enumerate(children):
-            waiting.append(
-                (_find(mapped), depth + 1, run | TaskFacts(item=item, index=place, count=len(children)))
-            )
+            child = run | TaskFacts(item=item, index=place, count=len(children))
+            waiting.append((_find(pieces[0].handler), depth + 1, child))
     if reduce:
-        outcome.value = await _call(reduce, run | TaskFacts(results=outcome.results), outcome)
+        ctx = _recorded(run | TaskFacts(results=outcome.results), outcome)
+        outcome.value, _ = await _grid_task(reduce, ctx, may_map=False)
     return outcome
 
 
-async def _call(handler: Handler, facts: TaskFacts, outcome: Outcome) -> Any:
-    ctx = sample_context(**facts)
+async def _grid_task(handler: Handler, ctx: Context, *, may_map: bool) -> tuple[Any, list[Mapped]]:
+    """The value and the pieces of the Map, which is read as an agent reads it: where the handler ran."""
+    task, pieces, ending = ctx._task, list[Mapped](), DONE
+    task.detail.grid, task.detail.may_map = True, may_map
+
+    def offer(_: Task, piece: Mapped) -> bool:
+        pieces.append(piece)
+        return True
+
+    with _refusals():
+        if not inspect.iscoroutinefunction(handler):
+            ending = await asyncio.to_thread(lambda: values.settle(task, handler(ctx), offer))
+        elif isinstance(value := await handler(ctx), Map):
+            await values.send_map(task, value, offer)
+        else:
+            ending = values.result(value)
+    return json.loads(ending.value or "null"), pieces
+
+
+def _recorded(facts: TaskFacts, outcome: Outcome) -> Context:
+    ctx = context(**facts)
     ctx.log.addHandler(_Recorder(outcome))
-    # A plain handler gets a thread with no loop, as in an agent.
-    value = handler(ctx) if inspect.iscoroutinefunction(handler) else await asyncio.to_thread(handler, ctx)
-    if inspect.isawaitable(value):
-        value = await value
-    return value if isinstance(value, Map) else _through_json(value)
+    return ctx
 
 
 class _Recorder(logging.Handler):
@@ -146,17 +191,16 @@ class _Recorder(logging.Handler):
         self._outcome.log += self.format(record) + "\n"
 
 
-async def _items(mapped: Map) -> list[Any]:
-    if isinstance(mapped.items, AsyncIterable):
-        return [_through_json(item) async for item in mapped.items]
-    return [_through_json(item) for item in itertools.islice(mapped.items, limits.GRID_TASKS + 1)]
-
-
-def _through_json(value: Any) -> Any:
+@contextmanager
+def _refusals() -> Iterator[None]:
     try:
-        return orjson.loads(encode_result(value))
+        yield
     except TaskFailure as failure:
         raise InvalidArgument(failure.error, reason="BAD_RESULT") from None
+
+
+def _encode(value: Any) -> str:
+    return "" if value is None else orjson.dumps(value, option=values.JSON_OPTIONS).decode()
 
 
 def _find(name: str) -> Handler:

@@ -112,8 +112,37 @@ def chatty(ctx):
 
 @handler(isolated=True)
 def crash(ctx):
+    Path(ctx.params["pid"]).write_text(str(os.getpid()))
     print("last words")
     os._exit(7)
+
+
+@handler(isolated=True)
+def forking(ctx):
+    if not (child := os.fork()):
+        sys.exit(5)
+    os.waitpid(child, 0)
+    return "parent"
+
+
+@handler(isolated=True)
+def afterthought(ctx):
+    def later():
+        while not os.path.exists(ctx.params["when"]):
+            time.sleep(0.01)
+        # More than a pipe holds, so that it returns only once the agent has read the start.
+        print("private" + " " * 1_000_000)
+        os.remove(ctx.params["when"])
+
+    threading.Thread(target=later).start()
+
+
+@handler(isolated=True)
+def own_pid(ctx):
+    if ctx.params:
+        Path(ctx.params["folder"], str(os.getpid())).touch()
+        time.sleep(60)
+    return os.getpid()
 
 
 @handler(isolated=True)
@@ -177,11 +206,14 @@ def crowd_in(ctx):
 @handler
 async def crowd_past(ctx):
     with Crowd():
+        while Crowd.most < ctx.params["full"]:
+            await asyncio.sleep(0.01)
         await asyncio.sleep(0.02)
 
 
 @handler
 async def crowd(ctx):
+    counts = [Crowd.now, Crowd.most]
     if ctx.params.get("release"):
         Crowd.released.set()
-    return [Crowd.now, Crowd.most]
+    return counts

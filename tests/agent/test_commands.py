@@ -89,10 +89,17 @@ def test_exit_and_the_end_of_output_are_separate_things(site, command):
     assert site.run(shell=command).state == "succeeded"
 
 
-def test_a_timeout_ends_the_whole_group_with_term_and_then_kill(site):
-    polite = site.start(shell="trap 'echo bye; exit' TERM; sleep 60 & echo $!; wait", timeout="300ms")
-    deaf = site.start(shell="(trap '' TERM; exec sleep 60) & echo $!; wait", timeout="300ms")
-    assert polite.wait(10).state == deaf.wait(10).state == "timed_out"
+def test_a_command_times_out(site):
+    assert site.run(shell="sleep 60", timeout="100ms").state == "timed_out"
+
+
+def test_stopping_a_command_ends_the_whole_group_with_term_and_then_kill(site):
+    polite = site.start(shell="trap 'echo bye; exit' TERM; sh -c 'echo $$; exec sleep 60' & wait")
+    deaf = site.start(shell="""sh -c 'trap "" TERM; echo $$; exec sleep 60' & wait""")
+    eventually(lambda: site.log(polite) and site.log(deaf))
+    polite.cancel()
+    deaf.cancel()
+    assert polite.wait(30).state == deaf.wait(30).state == "cancelled"
     child, farewell = site.log(polite).split()
     assert farewell == "bye"
     eventually(lambda: gone(child) and gone(site.log(deaf)))

@@ -5,8 +5,8 @@ import random
 import pytest
 from google.protobuf.duration_pb2 import Duration
 
+from tickwell.agent import cadence, ledger, window
 from tickwell.agent import core as rules
-from tickwell.agent import ledger, window
 from tickwell.agent.core import Core
 from tickwell.agent.task import LANES, Action, Ending, Host
 from tickwell.internal.v1 import dispatch_pb2 as pb
@@ -330,6 +330,22 @@ def test_quick_work_widens_the_window_in_two_rounds_and_idleness_keeps_it():
         holder.finish(holder.start_all())
         holder.start_all()
         assert not any(report.HasField("status") for report in holder.tick(10))
+
+
+@pytest.mark.parametrize(
+    ("ended", "queued", "pause"),
+    [
+        (10, 0, cadence.SHORTEST_MS),
+        (1000, 1000, cadence.SHORTEST_MS),
+        (10, 60, 15),
+        (0, 100, cadence.LONGEST_MS),
+    ],
+)
+def test_reports_are_further_apart_only_while_there_is_work_in_hand(ended, queued, pause):
+    reports = cadence.Cadence()
+    reports.reported(0, 5, 0)
+    reports.reported(10, 5 + ended, queued)
+    assert reports.next == 10 + pause
 
 
 def test_a_stall_hands_back_all_but_the_pool(holder):

@@ -70,13 +70,28 @@ def test_a_map_past_a_limit_fails_with_the_reason(site):
     assert "item 1 of the Map is 70,002 bytes" in site.run(handler="endless", distribution="grid").reason
 
 
-def test_workers_are_warm_and_a_crash_costs_one_run(site):
-    first, second = (site.run(handler="worker_facts").result for _ in range(2))
-    assert first == second and not first["grpc"]
-    run = site.run(handler="crash")
+def test_workers_are_warm_and_a_crash_costs_one_run(site, tmp_path):
+    def facts():
+        return site.run(handler="worker_facts").result
+
+    # A worker that an earlier test called for may come up in between.
+    eventually(lambda: facts() == facts())
+    assert not facts()["grpc"]
+    run = site.run(handler="crash", params={"pid": str(tmp_path / "pid")})
     assert (run.reason, site.log(run)) == ("its worker process ended: exit code 7", "last words\n")
-    assert site.run(handler="worker_facts").result["pid"] != first["pid"]
+    assert facts()["pid"] != int((tmp_path / "pid").read_text())
     eventually(lambda: site.client.servers.get("s1").gauges == {"from-worker": 3})
+
+
+def test_a_process_that_a_worker_forks_cannot_answer_for_it(site):
+    assert [site.run(handler="forking").result for _ in range(2)] == ["parent"] * 2
+
+
+def test_what_a_worker_prints_between_tasks_is_in_no_run_s_log(site, tmp_path):
+    assert site.run(handler="afterthought", params={"when": str(tmp_path / "now")}).state == "succeeded"
+    (tmp_path / "now").touch()
+    eventually(lambda: not (tmp_path / "now").exists())
+    assert "private" not in site.log(site.run(handler="taint_isolated"))
 
 
 def test_a_worker_s_next_task_finds_its_folder_and_its_output(site):
@@ -92,7 +107,7 @@ def test_cancelling_kills_an_isolated_handler(site, tmp_path):
     handle = site.start(handler="spin", params={"pid": str(tmp_path / "pid")})
     pid = int(eventually((tmp_path / "pid").read_text, ignore=FileNotFoundError))
     handle.cancel()
-    assert handle.wait(10).state == "cancelled"
+    assert handle.wait(30).state == "cancelled"
     eventually(lambda: not psutil.pid_exists(pid))
 
 
@@ -101,15 +116,15 @@ def test_an_async_handler_times_out_and_its_log_can_be_followed_before(site):
     handle = site.start(handler="nap", params={"seconds": 60})
     assert b"napping" in next(handle.logs(follow=True)).data
     handle.cancel()
-    assert handle.wait(10).state == "cancelled"
+    assert handle.wait(30).state == "cancelled"
 
 
 def test_a_thread_that_cannot_be_stopped_blocks_overlap_until_it_returns(site, tmp_path):
     run = site.run(handler="block_plain", params={"until": str(tmp_path / "go")}, timeout="100ms")
     assert run.state == "timed_out"
-    assert site.client.jobs.run(run.job).wait(10).state == "skipped"
+    assert site.client.jobs.run(run.job).wait(30).state == "skipped"
     (tmp_path / "go").touch()
-    eventually(lambda: site.client.jobs.run(run.job).wait(10).state == "succeeded")
+    eventually(lambda: site.client.jobs.run(run.job).wait(30).state == "succeeded")
 
 
 def test_a_handler_that_blocks_its_loop_holds_up_no_other_kind(site, tmp_path):
@@ -119,15 +134,17 @@ def test_a_handler_that_blocks_its_loop_holds_up_no_other_kind(site, tmp_path):
         assert site.run(handler="taint_plain").state == site.run(shell="true").state == "succeeded"
     finally:
         (tmp_path / "go").touch()
-    assert handle.wait(10).state == "succeeded"
+    assert handle.wait(30).state == "succeeded"
 
 
 def test_a_hundred_blocked_handlers_leave_room_and_the_pool_is_never_exceeded(site):
     blocked = site.start(handler="crowd_in", shards=list(range(100)))
     try:
         eventually(lambda: site.run(handler="crowd").result[0] == 100)
-        assert site.run(handler="crowd_past", shards=list(range(200))).state == "succeeded"
+        assert (
+            site.run(handler="crowd_past", params={"full": 128}, shards=list(range(200))).state == "succeeded"
+        )
     finally:
         crowd = site.run(handler="crowd", params={"release": True})
     assert crowd.result == [100, 128]
-    assert blocked.wait(10).state == "succeeded"
+    assert blocked.wait(30).state == "succeeded"

@@ -40,24 +40,33 @@ def test_killing_an_agent_leaves_no_children(site, tmp_path):
     eventually(lambda: all(gone(child.pid) for child in children))
 
 
-def test_sigterm_lets_running_tasks_end_and_gives_up_on_the_rest_after_the_grace(site, tmp_path):
-    port = free_port()
-    agent = site.agent("leaving", "--grace", "1s", "--metrics", f"127.0.0.1:{port}")
-    quick = site.start("leaving", handler="block_plain", params={"until": str(tmp_path / "go")})
-    slow = site.start("leaving", shell="echo $$; exec sleep 60")
-    eventually(lambda: site.log(quick) and site.log(slow))
+def test_sigterm_lets_running_tasks_end_and_takes_no_more(site, tmp_path):
+    agent = site.agent("leaving", "--metrics", address := f"127.0.0.1:{free_port()}")
+    running = site.start("leaving", handler="block_plain", params={"until": str(tmp_path / "go")})
+    eventually(lambda: site.log(running))
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
-        f"http://127.0.0.1:{port}/metrics"
+        f"http://{address}/metrics"
     ) as page:
         [line] = [line for line in page if line.startswith(b"tickwell_agent_running{")]
-    assert line.endswith(b" 2.0\n")
+    assert line.endswith(b" 1.0\n")
     agent.signal(signal.SIGTERM)
-    agent.wait_for("waiting up to 1 s for 2 running tasks")
+    agent.wait_for("waiting up to 60 s for 1 running tasks")
     late = site.start("leaving", shell="true")
     (tmp_path / "go").touch()
     assert agent.wait() == 0
-    assert [run.get().state for run in (quick, slow, late)] == ["succeeded", "lost", "queued"]
-    assert gone(site.log(slow))
+    assert (running.wait(30).state, late.get().state) == ("succeeded", "queued")
+
+
+def test_tasks_that_outlast_the_grace_are_stopped_and_lost(site, tmp_path):
+    agent = site.agent("hasty", "--grace", "100ms")
+    command = site.start("hasty", shell="echo $$; exec sleep 60")
+    isolated = site.start("hasty", handler="spin", params={"pid": str(tmp_path / "pid")})
+    worker = eventually((tmp_path / "pid").read_text, ignore=FileNotFoundError)
+    shell = eventually(lambda: site.log(command))
+    agent.signal(signal.SIGTERM)
+    assert agent.wait() == 0
+    assert command.wait(30).state == isolated.wait(30).state == "lost"
+    assert gone(shell) and gone(worker)
 
 
 def test_refusals_are_clear(site):
@@ -78,10 +87,16 @@ def test_an_agent_passes_over_a_broker_that_is_down(site):
 def test_agents_share_a_process(site):
     names = [f"many-{number}" for number in range(5)]
     agents = [embedded(site, name, where, apps=["many"]) for name in names]
+
+    def run_on_all():
+        # A start waits only a moment for the holder, which may not have heard of every agent yet.
+        run = site.run("many", handler="where", distribution="all")
+        return len(run.tasks) == len(names) and run
+
     with ExitStack() as stack, ThreadPoolExecutor() as threads:
         stack.callback(lambda: list(map(Agent.stop, agents)))
         list(threads.map(Agent.start, agents))
-        run = site.run("many", handler="where", distribution="all")
+        run = eventually(run_on_all)
         list(threads.map(Agent.stop, agents))
     assert sorted(task.result for task in run.tasks) == names
 

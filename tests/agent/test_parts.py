@@ -12,7 +12,7 @@ import pytest
 from harness import async_eventually
 from tickwell import InvalidArgument, LimitExceeded, Map, Unavailable, gauge, handler
 from tickwell.agent import values
-from tickwell.agent.context import Context, Result, gauges, sample_context
+from tickwell.agent.context import Context, Result, gauges
 from tickwell.agent.core import Core
 from tickwell.agent.handlers import load_modules, registry
 from tickwell.agent.load import Cgroups
@@ -27,11 +27,12 @@ from tickwell.agent.task import Ending, Host, Spec, Task, TaskFailure
 from tickwell.internal.v1.dispatch_pb2 import OUTCOME_FAILED, Assignment, Gate
 from tickwell.internal.v1.uplink_pb2 import Settings
 from tickwell.model import limits
+from tickwell.testing import context
 from tickwell.v1.flow_pb2 import NEW_JOBS_SKIP
 
 
 def task_of(**detail):
-    task = sample_context(job="app/job")._task
+    task = context(job="app/job")._task
     task.detail = Assignment(**detail)
     return task
 
@@ -98,7 +99,7 @@ def test_bad_options_name_their_field(options):
 
 def test_results_can_be_read_twice():
     given = [Result("a", 0, True, {"n": 1}), Result("a", 1, True), Result("b", 0, False, None, "boom")]
-    results = sample_context(results=given).results
+    results = context(results=given).results
     assert list(results) == list(results) == given and len(results) == 3
 
 

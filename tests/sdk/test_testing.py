@@ -1,6 +1,9 @@
+import sqlite3
+
 import pytest
 
 from tickwell import InvalidArgument, LimitExceeded, Map, handler
+from tickwell.model import limits
 from tickwell.testing import run_grid, run_grid_async, run_handler
 
 
@@ -25,6 +28,10 @@ def recurse(ctx):
     return Map(recurse, [0])
 
 
+def oversized(ctx):
+    return Map(invert, ["x" * limits.ITEM_BYTES])
+
+
 def tally(ctx):
     return sum(result.value for result in ctx.results if result.ok and result.level == "invert")
 
@@ -45,6 +52,17 @@ def test_what_would_fail_in_a_cluster_fails_here():
         run_handler(lambda ctx: object())
     with pytest.raises(LimitExceeded):
         run_grid(recurse)
+    with pytest.raises(InvalidArgument, match="item 0 of the Map"):
+        run_grid(oversized)
+    with pytest.raises(InvalidArgument, match="only a grid's tasks can map"):
+        run_grid(tally, reduce=recurse)
+
+
+def test_a_map_is_read_on_the_thread_of_its_handler():
+    def from_a_cursor(ctx):
+        return Map(invert, sqlite3.connect(":memory:").execute("VALUES (0, 1), (0, 2), (0, 3)"))
+
+    assert run_grid(from_a_cursor, reduce=tally).value == 3
 
 
 def test_a_grid_reduces_over_every_level_and_its_failures():

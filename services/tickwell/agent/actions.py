@@ -43,6 +43,7 @@ class Actions(Host):
         self._outputs.log_written(task)
 
     async def close(self) -> None:
+        await self.workers.close()
         if self._requests:
             await self._requests.close()
 
@@ -50,7 +51,7 @@ class Actions(Host):
         if (handler := self._handlers.get(name)) is None:
             return self._refusal(f"has no handler {name}: load its module with --module")
         if handler.isolated:
-            return Action(THREAD, partial(self.workers.run, name), lingers=False)
+            return Action(LINK_LOOP, partial(self.workers.run, name), lingers=False)
         return Action(
             HANDLER_LOOP if inspect.iscoroutinefunction(handler.function) else THREAD, handler.function
         )

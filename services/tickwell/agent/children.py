@@ -16,8 +16,8 @@ import psutil
 from tickwell.agent.warden import Beat, signal_group
 
 KILL_AFTER_SECONDS = 3
-# How often a thread that waits for a child looks whether its task was stopped.
-POLL_MS = 100
+# The longest that whoever waits for a child goes without looking at it, and at whether its task was stopped.
+POLL_SECONDS = 0.1
 CHUNK_BYTES = 65536
 
 # The shell's input is the warden's pipe. The warden cannot see the pipe close until the shell has
@@ -36,6 +36,14 @@ def python_command(module: str, argument: int) -> list[str]:
     return [sys.executable, "-u", "-c", code, str(argument), *map(str, sys.path)]
 
 
+def pauses() -> Iterator[float]:
+    """Seconds to sleep between looks at a process that is about to end."""
+    pause = 0.0005
+    while True:
+        yield pause
+        pause = min(pause * 2, POLL_SECONDS)
+
+
 class Warden:
     """This process's end of warden.py. The first agent starts it, and the last one ends it."""
 
@@ -45,17 +53,20 @@ class Warden:
         self._agents: set[str] = set()
 
     def pipe(self) -> int:
-        with self._lock:
-            if self._process is None or self._process.poll() is not None:
-                self._process = subprocess.Popen(
-                    python_command("tickwell.agent.warden", os.getpid()),
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.DEVNULL,
-                    env=clean_environment(),
-                    start_new_session=True,
-                )
-            assert self._process.stdin
-            return self._process.stdin.fileno()
+        # Looking at a process lets go of the interpreter, which under the lock would queue every thread up.
+        if (process := self._process) is None or process.poll() is not None:
+            with self._lock:
+                if self._process is None or self._process is process:
+                    self._process = subprocess.Popen(
+                        python_command("tickwell.agent.warden", os.getpid()),
+                        stdin=subprocess.PIPE,
+                        stdout=subprocess.DEVNULL,
+                        env=clean_environment(),
+                        start_new_session=True,
+                    )
+                process = self._process
+        assert process.stdin
+        return process.stdin.fileno()
 
     def beat(self, beat: Beat) -> None:
         self._agents.add(beat.incarnation)
@@ -105,47 +116,47 @@ class Child:
         finally:
             os.close(writing)
         os.set_blocking(self.output, False)
-        self.poller = select.poll()
-        self.poller.register(self.output, select.POLLIN)
-        self._silent = False
+        # Whether its output has ended.
+        self.silent = False
 
-    def drain(self, write: Callable[[bytes], None]) -> None:
+    def drain(self, write: Callable[[bytes], None], chunks: int = 32) -> None:
         """Passes on the output that is there, but not for ever if there is always more."""
-        for _ in range(0 if self._silent else 32):
+        for _ in range(0 if self.silent else chunks):
             try:
                 data = os.read(self.output, CHUNK_BYTES)
             except BlockingIOError:
                 return
             if not data:
-                self._silent = True
-                self.poller.unregister(self.output)
+                self.silent = True
                 return
             write(data)
 
     def follow(self, write: Callable[[bytes], None]) -> Iterator[None]:
         """Passes on output as it comes. Yields soon after anything has happened, and else now and then."""
-        pause = 0.05
-        while True:
-            if self._silent:
-                time.sleep(pause / 1000)
-                pause = min(pause * 2, POLL_MS)
-            elif self.poller.poll(POLL_MS):
+        poller = select.poll()
+        poller.register(self.output, select.POLLIN)
+        while not self.silent:
+            if poller.poll(POLL_SECONDS * 1000):
                 self.drain(write)
             yield
+        for pause in pauses():
+            time.sleep(pause)
+            yield
 
-    def end(self, write: Callable[[bytes], None]) -> None:
-        """Ends the whole group: TERM, then KILL for what is left."""
+    def ending(self) -> Iterator[None]:
+        """Ends the whole group: TERM, then KILL for what is left. Yields whenever it has to wait."""
         group, deadline = self.process.pid, time.monotonic() + KILL_AFTER_SECONDS
         signal_group(group, signal.SIGTERM)
         signal_group(group, signal.SIGCONT)
-        for _ in self.follow(write):
-            if time.monotonic() > deadline or (self.process.poll() is not None and not _alive(group)):
-                break
+        while time.monotonic() < deadline and (self.process.poll() is None or _alive(group)):
+            yield
         signal_group(group, signal.SIGKILL)
-        self.process.wait()
+        while self.process.poll() is None:
+            yield
 
     def close(self, write: Callable[[bytes], None]) -> None:
         self.drain(write)
+        self.silent = True
         os.close(self.output)
 
     def verdict(self) -> str:

@@ -39,12 +39,14 @@ class Commands:
                 raise TaskFailure("cannot enter the job's cwd on this server", str(error)) from None
             raise TaskFailure(f"cannot start the command: {getattr(error, 'strerror', error)}") from None
         log = task.open_log()
+        following = child.follow(log.write)
         try:
-            for _ in child.follow(log.write):
+            for _ in following:
                 if child.process.poll() is not None:
                     break
                 if task.stop:
-                    child.end(log.write)
+                    for _ in child.ending():
+                        next(following)
                     break
         finally:
             child.close(log.write)

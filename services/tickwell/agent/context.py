@@ -3,7 +3,7 @@
 import json
 import logging
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -151,35 +151,6 @@ class Context:
     def cancelled(self) -> bool:
         """Whether the task has been cancelled or has timed out, and should return."""
         return bool(self._task.stop)
-
-
-def sample_context(
-    *,
-    job: str = "default/test",
-    params: Any = None,
-    item: Any = None,
-    index: int = 0,
-    count: int = 1,
-    attempt: int = 1,
-    scheduled_at: datetime | None = None,
-    server: str = "test",
-    results: Iterable[Result] = (),
-    cancelled: bool = False,
-) -> Context:
-    """A context with no agent behind it, for tests of handlers. Its log goes to `sys.stderr`."""
-    from tickwell.agent.task import Host, Spec, Task
-    from tickwell.agent.values import encode
-    from tickwell.internal.v1.dispatch_pb2 import OUTCOME_CANCELLED, Assignment, Feed
-
-    at = round((scheduled_at or datetime.now(UTC)).timestamp() * 1000)
-    task = Task(1, Spec(Host(server), b"", ""), job, encode(params), 1, at)
-    task.detail = Assignment(attempt=attempt, task=index, index=index, count=count, item=encode(item))
-    task.feeds = [
-        Feed(level=r.level, index=[r.index], ok=[r.ok], value=[encode(r.value) if r.ok else r.error])
-        for r in results
-    ]
-    task.stop = OUTCOME_CANCELLED if cancelled else 0
-    return Context(task)
 
 
 def _decode(text: str) -> Any:

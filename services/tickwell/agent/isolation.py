@@ -1,192 +1,160 @@
-"""Isolated handlers: warm worker processes, each lent to one thread of the pool for one task.
+"""Isolated handlers: warm worker processes, each lent to one task at a time, from the links' loop.
 
 Starting a worker costs as much as thousands of quick tasks, so a task first waits a moment for one
 to come free. Workers are therefore as many as the tasks' durations call for, and at most the pool's size.
 """
 
+import asyncio
 import os
-import pickle
-import queue
-import select
-import shlex
-import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
-from multiprocessing.connection import Pipe
-from typing import Any
 
-from tickwell.agent.children import POLL_MS, Child, clean_environment, python_command
 from tickwell.agent.context import Context, gauge
 from tickwell.agent.handlers import Handler
-from tickwell.agent.task import DONE, Ending, Task, TaskFailure
-from tickwell.agent.values import OFFER_AGAIN_SECONDS, Offer
-from tickwell.agent.worker import Done, Work
+from tickwell.agent.task import DONE, Ending, TaskFailure
+from tickwell.agent.values import Offer, send_piece
+from tickwell.agent.worker import work_of
+from tickwell.agent.worker_line import Worker, ignore
+from tickwell.internal.v1.dispatch_pb2 import Mapped
 from tickwell.model.errors import LimitExceeded
 
 WAIT_SECONDS = 0.05
+# Handlers that take less than this on average wait for the processor, which more workers would only crowd.
+QUICK_SECONDS = 0.001
 IDLE_SECONDS = 300
 CORES = os.cpu_count() or 1
-
-
-class _Worker:
-    def __init__(self) -> None:
-        self.line, theirs = Pipe()
-        with theirs:
-            command = shlex.join(python_command("tickwell.agent.worker", theirs.fileno()))
-            self.child = Child(f"exec {command}", clean_environment(), keep=[theirs.fileno()])
-        self.child.poller.register(self.line, select.POLLIN)
-        self.idle_since = 0.0
-
-    def receive(self, write: Callable[[bytes], None], stopped: Callable[[], object]) -> Any:
-        """The next message, or None once stopped. Raises EOFError or OSError if the worker has died."""
-        child, line = self.child, self.line.fileno()
-        while not stopped():
-            ready = child.poller.poll(POLL_MS)
-            if any(descriptor == line for descriptor, _ in ready):
-                message = pickle.loads(self.line.recv_bytes())
-                child.drain(write)
-                return message
-            if ready:
-                child.drain(write)
-            elif child.process.poll() is not None:
-                raise EOFError
-        return None
-
-    def end(self, write: Callable[[bytes], None] = lambda data: None) -> None:
-        self.child.poller.unregister(self.line)
-        self.line.close()
-        self.child.end(write)
-        self.child.close(write)
 
 
 class Workers:
     def __init__(self, handlers: Iterable[Handler], offer: Offer) -> None:
         self._sources = sorted({(handler.module, handler.file) for handler in handlers if handler.isolated})
         self._offer = offer
-        self._lock = threading.Lock()
-        self._idle: list[_Worker] = []
-        self._waiting: deque[queue.SimpleQueue[_Worker | TaskFailure]] = deque()
-        self._starting = 0
-        self._alive = 0
-        self._closed = False
+        self._loop = asyncio.get_running_loop()
+        self._starting: set[asyncio.Task[None]] = set()
+        # Every worker that has a process, and those of them that no task has.
+        self._all: set[Worker] = set()
+        self._idle: list[Worker] = []
+        self._waiting: deque[asyncio.Future[Worker]] = deque()
+        self._reviewing = False
+        # How much less than QUICK_SECONDS each the handlers have taken since the last review, in all.
+        self._quickness = 0.0
 
-    def run(self, handler: str, ctx: Context) -> Ending:
+    async def run(self, handler: str, ctx: Context) -> Ending:
         task = ctx._task
-        if (worker := self._borrow(task)) is None:
-            return DONE
-        host, feeds = task.spec.host, [feed.SerializeToString() for feed in task.feeds]
-        shared = (
-            handler,
-            host.name,
-            host.log_level,
-            task.spec.encoded,
-            task.detail.SerializeToString(),
-            feeds,
-        )
-        work = Work(*shared, task.number, task.job, task.params, task.uid, task.at)
-
-        def write(data: bytes) -> None:
-            task.open_log().write(data)
-
-        with suppress(EOFError, OSError):
-            worker.line.send_bytes(pickle.dumps(work))
-            while (message := worker.receive(write, lambda: task.stop)) is not None:
-                if isinstance(message, Done):
-                    self._give(worker)
-                    with suppress(LimitExceeded):
-                        for name, value in message.gauges.items():
-                            gauge(name, value)
-                    return message.ending
-                while not self._offer(task, message):
-                    time.sleep(OFFER_AGAIN_SECONDS)
-        self._discard(worker, write)
-        raise TaskFailure(f"its worker process ended: {worker.child.verdict()}")
+        try:
+            worker = await self._borrow()
+        except asyncio.CancelledError:
+            return DONE  # it was stopped, which decides its ending
+        try:
+            worker.write = lambda data: task.open_log().write(data)
+            worker.send(work_of(handler, task))
+            while type(message := await worker.receive()) is Mapped:
+                await send_piece(task, message, self._offer)
+        except (Exception, asyncio.CancelledError):
+            await self._discard(worker)
+            raise TaskFailure(f"its worker process ended: {worker.child.verdict()}") from None
+        ending, gauges, seconds = message
+        self._quickness += QUICK_SECONDS - seconds
+        self._give(worker)
+        for name, value in gauges.items():
+            with suppress(LimitExceeded):
+                gauge(name, value)
+        return ending or DONE
 
     def warm(self) -> None:
         if self._sources:
-            with self._lock:
-                self._start_another()
+            self._start_another()
 
     def trim(self) -> None:
-        """Ends the workers that have long been idle, but for one."""
-        with self._lock:
-            stale = [
-                worker for worker in self._idle[:-1] if time.monotonic() - worker.idle_since > IDLE_SECONDS
-            ]
-            del self._idle[: len(stale)]
-        for worker in stale:
-            threading.Thread(target=self._discard, args=(worker,), daemon=True).start()
-
-    def close(self) -> None:
-        with self._lock:
-            self._closed = True
-            idle, self._idle = self._idle, []
-        for worker in idle:
+        """Ends the workers that have long been idle, but for one, and notices those that have died."""
+        stale = [worker for worker in self._idle[:-1] if time.monotonic() - worker.idle_since > IDLE_SECONDS]
+        # A dead worker's line stays open if C code in it has forked.
+        for worker in {*stale, *(worker for worker in self._all if worker.dead)}:
             self._discard(worker)
 
-    def _borrow(self, task: Task) -> _Worker | None:
-        """None if the task is stopped first."""
-        turn: queue.SimpleQueue[_Worker | TaskFailure] = queue.SimpleQueue()
-        with self._lock:
-            while self._idle:
-                worker = self._idle.pop()
-                if worker.child.process.poll() is None:
-                    return worker
-                threading.Thread(target=self._discard, args=(worker,), daemon=True).start()
-            self._waiting.append(turn)
-            if self._alive < CORES and self._starting < len(self._waiting):
+    async def close(self) -> None:
+        """Once every task has been told to stop."""
+        for start in self._starting:
+            start.cancel()
+        await asyncio.gather(*self._starting, return_exceptions=True)
+        await asyncio.gather(*map(self._discard, self._all))
+
+    async def _borrow(self) -> Worker:
+        while self._idle:
+            if not (worker := self._idle.pop()).dead:
+                return worker
+            self._discard(worker)
+        turn: asyncio.Future[Worker] = self._loop.create_future()
+        self._waiting.append(turn)
+        if len(self._all) < CORES and len(self._starting) < min(CORES, len(self._waiting)):
+            self._start_another()
+        if not self._reviewing:
+            self._review_later()
+        try:
+            return await turn
+        except asyncio.CancelledError:
+            if turn.cancelled():
+                with suppress(ValueError):
+                    self._waiting.remove(turn)
+            elif not turn.exception():
+                self._give(turn.result())
+            raise
+
+    def _review_later(self) -> None:
+        self._reviewing, self._quickness = bool(self._waiting), 0
+        if self._waiting:
+            self._loop.call_later(WAIT_SECONDS, self._review, self._waiting[-1])
+
+    def _review(self, turn: asyncio.Future[Worker]) -> None:
+        """Starts more workers if a task has waited all this while, and for slow handlers."""
+        if not turn.done() and self._quickness <= 0:
+            for _ in range(min(CORES, len(self._waiting)) - len(self._starting)):
                 self._start_another()
-        while True:
-            try:
-                given = turn.get(timeout=WAIT_SECONDS)
-            except queue.Empty:
-                with self._lock:
-                    if task.stop and turn in self._waiting:
-                        self._waiting.remove(turn)
-                        return None
-                    if self._starting < min(CORES, len(self._waiting)):
-                        self._start_another()
-                continue
-            if isinstance(given, TaskFailure):
-                raise given
-            return given
+        self._review_later()
 
     def _start_another(self) -> None:
-        threading.Thread(target=self._start, name="tickwell-worker-start", daemon=True).start()
-        self._starting += 1
-        self._alive += 1
+        self._starting.add(start := asyncio.create_task(self._start()))
+        start.add_done_callback(self._starting.remove)
 
-    def _start(self) -> None:
+    async def _start(self) -> None:
         worker, said = None, deque[bytes](maxlen=4)
         try:
-            worker = _Worker()
-            worker.line.send(self._sources)
-            fault = worker.receive(said.append, lambda: self._closed)
+            self._all.add(worker := await Worker.start())
+            worker.write = said.append
+            worker.send(self._sources)
+            if not (fault := await worker.receive()):
+                self._give(worker)
+                return
         except (EOFError, OSError) as error:
-            fault = b"".join(said)[-1000:].decode(errors="replace") or repr(error)
-        with self._lock:
-            self._starting -= 1
-            self._alive -= worker is None
-            if fault and self._waiting:
-                reason = "a worker process could not start, or could not import the handlers"
-                self._waiting.popleft().put(TaskFailure(reason, f"{reason}: {fault}"))
+            fault = repr(error)
+            if worker:
+                worker.child.drain(said.append)
+                fault = b"".join(said)[-1000:].decode(errors="replace") or fault
         if worker:
-            (self._give if fault == "" else self._discard)(worker)
+            self._discard(worker)
+        if turn := self._next_turn():
+            reason = "a worker process could not start, or could not import the handlers"
+            turn.set_exception(TaskFailure(reason, f"{reason}: {fault}"))
 
-    def _give(self, worker: _Worker) -> None:
-        with self._lock:
-            if self._waiting:
-                self._waiting.popleft().put(worker)
-                return
-            if not self._closed:
-                worker.idle_since = time.monotonic()
-                self._idle.append(worker)
-                return
-        self._discard(worker)
+    def _next_turn(self) -> asyncio.Future[Worker] | None:
+        while self._waiting:
+            if not (turn := self._waiting.popleft()).done():
+                return turn
+        return None
 
-    def _discard(self, worker: _Worker, write: Callable[[bytes], None] = lambda data: None) -> None:
-        worker.end(write)
-        with self._lock:
-            self._alive -= 1
+    def _give(self, worker: Worker) -> None:
+        worker.write = ignore
+        if turn := self._next_turn():
+            turn.set_result(worker)
+        else:
+            worker.idle_since = time.monotonic()
+            self._idle.append(worker)
+
+    def _discard(self, worker: Worker) -> asyncio.Future[None]:
+        if worker in self._idle:
+            self._idle.remove(worker)
+        ended = worker.end()
+        ended.add_done_callback(lambda _: self._all.discard(worker))
+        return ended

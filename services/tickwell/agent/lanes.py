@@ -18,6 +18,7 @@ from contextlib import suppress
 from tickwell.agent import values
 from tickwell.agent.context import Context
 from tickwell.agent.handlers import Map
+from tickwell.agent.loops import call_on
 from tickwell.agent.pool import Pool, clock
 from tickwell.agent.task import DONE, PLAIN, THREAD, Ending, Task
 
@@ -103,18 +104,13 @@ class Coroutines:
     def wake(self) -> None:
         if not self._waking:
             self._waking = True
-            self._call(self._recruit)
+            call_on(self._loop, self._recruit)
 
     def interrupt(self, task: Task) -> None:
-        self._call(lambda: task.worker and task.worker.cancel())
+        call_on(self._loop, lambda: task.worker and task.worker.cancel())
 
     def close(self) -> None:
         """Workers leave by themselves when there is nothing to take."""
-
-    def _call(self, callback: Callable[[], object]) -> None:
-        # The loop may be an application's, and closed under us.
-        with suppress(RuntimeError):
-            self._loop.call_soon_threadsafe(callback)
 
     def _recruit(self) -> None:
         """Doubles the workers in each turn of the loop for as long as all of them wait in handlers."""

@@ -44,14 +44,8 @@ class Cgroups:
         folder = self.cpu.folder
         if "cpu" not in self._paths:
             return _table(folder / "cpu.stat")["usage_usec"] / 1e6
-        return (
-            int(
-                (
-                    self._root / "cpuacct" / folder.relative_to(self._root / "cpu") / "cpuacct.usage"
-                ).read_text()
-            )
-            / 1e9
-        )
+        accounts = self._root / "cpuacct" / folder.relative_to(self._root / "cpu")
+        return int((accounts / "cpuacct.usage").read_text()) / 1e9
 
     def memory_bytes(self) -> int:
         """What the cgroup with the memory limit uses, less the cache that the kernel would drop first."""

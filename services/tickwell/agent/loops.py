@@ -1,8 +1,10 @@
-"""Event loops on threads of their own, shared by all the agents of a process."""
+"""Event loops on threads of their own, which all the agents of a process share, and calls into a loop."""
 
 import asyncio
 import logging
 import threading
+from collections.abc import Callable
+from contextlib import suppress
 
 import uvloop
 
@@ -18,6 +20,12 @@ def background_loop(name: str) -> asyncio.AbstractEventLoop:
             _loops[name] = uvloop.new_event_loop()
             threading.Thread(target=_run, args=(_loops[name],), name=f"tickwell-{name}", daemon=True).start()
         return _loops[name]
+
+
+def call_on(loop: asyncio.AbstractEventLoop, callback: Callable[[], object]) -> None:
+    """From any thread. Does nothing if the loop has closed, as it may under a thread that lingers."""
+    with suppress(RuntimeError):
+        loop.call_soon_threadsafe(callback)
 
 
 def _run(loop: asyncio.AbstractEventLoop) -> None:

@@ -5,8 +5,8 @@ import logging
 import threading
 from collections import deque
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 
+from tickwell.agent.loops import call_on
 from tickwell.agent.task import DONE, Ending, Task
 from tickwell.internal.v1.dispatch_pb2 import OUTCOME_CANCELLED
 from tickwell.internal.v1.uplink_pb2 import Output
@@ -63,7 +63,7 @@ class Outputs:
         with self._lock:
             self._unflushed.append(task)
             if len(self._unflushed) == 1:
-                self._call(lambda: self._loop.call_later(FLUSH_SECONDS, self.flush))
+                call_on(self._loop, lambda: self._loop.call_later(FLUSH_SECONDS, self.flush))
 
     def flush(self) -> None:
         """Queues what running tasks have logged."""
@@ -109,7 +109,7 @@ class Outputs:
         self._unsent.append((output, size))
         self._bytes += size
         if len(self._unsent) == 1:
-            self._call(self._arrived.set)
+            call_on(self._loop, self._arrived.set)
         return True
 
     def _next_batch(self) -> list[Output]:
@@ -122,8 +122,3 @@ class Outputs:
                 batch.append(output)
                 room -= size - OVERHEAD_BYTES
         return batch
-
-    def _call(self, callback: Callable[[], object]) -> None:
-        # A lingering thread can outlive the loop.
-        with suppress(RuntimeError):
-            self._loop.call_soon_threadsafe(callback)

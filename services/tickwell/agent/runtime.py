@@ -10,19 +10,19 @@ import math
 import os
 import time
 from collections.abc import Callable, Coroutine, Mapping
-from contextlib import suppress
 from importlib.metadata import version
 from typing import Any
 
 from tickwell.agent import children
 from tickwell.agent.actions import Actions
+from tickwell.agent.cadence import Cadence
 from tickwell.agent.context import gauges
 from tickwell.agent.core import Core
 from tickwell.agent.handlers import Handler
 from tickwell.agent.lanes import Coroutines, Threads
 from tickwell.agent.links import Credentials
 from tickwell.agent.load import sampler
-from tickwell.agent.loops import background_loop
+from tickwell.agent.loops import background_loop, call_on
 from tickwell.agent.outputs import Outputs
 from tickwell.agent.pool import Pool, clock
 from tickwell.agent.schedulers import Schedulers, Stream
@@ -44,8 +44,6 @@ from tickwell.rpc.tls import Tls
 
 log = logging.getLogger(__name__)
 
-# Results go out at once, unless others went less than this long ago.
-REPORT_MS = 5
 # How long the start waits for the role's holder, and the end for results and outputs to be taken.
 HOLDER_SECONDS = 2
 PARTING_SECONDS = 10
@@ -69,7 +67,7 @@ class Runtime:
         self._outputs = Outputs()
         self.actions = Actions(options, handlers, self._outputs, lambda task, piece: pool.offer(task, piece))
         self._core = Core(options.pool_size, self.actions)
-        self._pool = pool = Pool(self._core, self._news)
+        self._pool = pool = Pool(self._core, lambda: call_on(loop, self._report_soon))
         finish = self._outputs.finish
         pool.lanes = {
             THREAD: Threads(pool, finish),
@@ -98,7 +96,7 @@ class Runtime:
         self._fault: asyncio.Future[BaseException] = loop.create_future()
         self._timer: asyncio.TimerHandle | None = None
         self._tick_at = math.inf
-        self._reported_at = -math.inf
+        self._cadence = Cadence()
 
     async def run(self, stop: asyncio.Event, on_ready: Callable[[], None]) -> None:
         """Runs until `stop` is set or the agent is refused, and then shuts down gracefully."""
@@ -177,8 +175,7 @@ class Runtime:
         if observed.get(self._options.name) == (self._core, self._outputs):
             del observed[self._options.name]
         await self.actions.close()
-        # These block for a moment, since no thread can be started while the interpreter exits.
-        self.actions.workers.close()
+        # This blocks for a moment, since no thread can be started while the interpreter exits.
         children.warden.leave(self._credentials.hello.incarnation)
 
     def _spawn(self, part: Coroutine[Any, Any, None]) -> None:
@@ -211,19 +208,14 @@ class Runtime:
             # It will not send another on this stream, and it may be the rightful holder by the next.
             stream.close()
         self._pool.rouse()
-        self._tick_by(self._reported_at + REPORT_MS if urgent else now + patience)
+        self._tick_by(self._cadence.next if urgent else now + patience)
 
     def _detach(self, stream: Stream) -> None:
         with self._pool:
             self._core.detach(stream)
 
-    def _news(self) -> None:
-        # A lingering thread can outlive the loop.
-        with suppress(RuntimeError):
-            self._loop.call_soon_threadsafe(self._report_soon)
-
     def _report_soon(self) -> None:
-        self._tick_by(self._reported_at + REPORT_MS)
+        self._tick_by(self._cadence.next)
 
     def _tick_by(self, when: float) -> None:
         if when < self._tick_at:
@@ -239,13 +231,13 @@ class Runtime:
             reports = core.tick(now, time.time() * 1000)
             stopped, patience = core.take_stopped(), core.patience(now)
             complaint = core.complaint(now)
+            if any(report.batch for report in reports):
+                self._cadence.reported(now, core.slots.foreground.ended, core.slots.foreground.queued)
         self._tick_at = math.inf
         self._tick_by(now + max(1, patience))
         for report in reports:
             assert isinstance(core.stream, Stream)
             core.stream.send(AgentMessage(report=report))
-            if report.batch:
-                self._reported_at = now
         if complaint is not None:
             for stream in self._schedulers.streams:
                 stream.send(complaint)

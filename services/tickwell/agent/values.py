@@ -21,12 +21,8 @@ OFFER_AGAIN_SECONDS = 0.005
 # Takes a piece of a task's Map, or returns False if there is no room for it yet.
 Offer = Callable[[Task, pb.Mapped], bool]
 
-_OPTIONS = orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
+JSON_OPTIONS = orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
 _OURS = __file__.removesuffix("values.py")
-
-
-def encode(value: Any) -> str:
-    return "" if value is None else orjson.dumps(value, option=_OPTIONS).decode()
 
 
 def settle(
@@ -48,9 +44,13 @@ def settle(
 
 async def send_map(task: Task, mapped: Map, offer: Offer) -> None:
     async for piece in Pieces(task, mapped):
-        while not offer(task, piece):
-            await asyncio.sleep(OFFER_AGAIN_SECONDS)
-        await asyncio.sleep(0)
+        await send_piece(task, piece, offer)
+
+
+async def send_piece(task: Task, piece: pb.Mapped, offer: Offer) -> None:
+    while not offer(task, piece):
+        await asyncio.sleep(OFFER_AGAIN_SECONDS)
+    await asyncio.sleep(0)
 
 
 def result(value: Any) -> Ending:
@@ -61,7 +61,7 @@ def result(value: Any) -> Ending:
 
 def encode_result(value: Any) -> str:
     try:
-        data = orjson.dumps(value, option=_OPTIONS)
+        data = orjson.dumps(value, option=JSON_OPTIONS)
     except TypeError as error:
         reason = "the result is not JSON: return dicts, lists, text and numbers"
         raise TaskFailure(reason, f"{reason} ({error})") from None
@@ -141,7 +141,7 @@ class Pieces:
             raise TaskFailure(self._task.stop_reason)
         items = self._items
         try:
-            data = orjson.dumps(item, option=_OPTIONS)
+            data = orjson.dumps(item, option=JSON_OPTIONS)
         except TypeError as error:
             reason = f"item {self._offset + len(items):,} of the Map is not JSON"
             raise TaskFailure(reason, f"{reason} ({error})") from None

@@ -23,6 +23,8 @@ from tickwell.model import limits
 
 SILENT_SECONDS = 3
 KILL_AFTER_SECONDS = 1
+# Lines gather in the pipe for this long, so that the warden is not woken for every command.
+GATHER_SECONDS = 0.02
 
 
 class Beat(NamedTuple):
@@ -60,6 +62,7 @@ def main() -> None:
             *lines, unread = (unread + data).split(b"\n")
             for line in lines:
                 _hear(line, groups, beats)
+            time.sleep(GATHER_SECONDS)
         elif os.getppid() != agent:
             # Something that the agent forked still holds the pipe open.
             break

@@ -7,45 +7,49 @@ or prints goes to the worker's own output, which the agent reads.
 
 import asyncio
 import contextvars
+import functools
 import importlib
 import io
 import os
 import pickle
 import sys
-from collections.abc import Coroutine
+import time
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from tickwell.agent import values
 from tickwell.agent.context import Context, gauges
 from tickwell.agent.handlers import import_file, origin_of, registry
-from tickwell.agent.task import Ending, Host, Spec, Task, TaskFailure
+from tickwell.agent.task import DONE, PLAIN, Ending, Host, Spec, Task, TaskFailure
 from tickwell.internal.v1.dispatch_pb2 import Assignment, Feed, Mapped
+
+HEADER_BYTES = 8
 
 # Whether this process is a worker, in which no agent may start.
 inside = False
 
-
-class Work(NamedTuple):
-    handler: str
-    server: str
-    log_level: int
-    spec: bytes
-    detail: bytes
-    feeds: list[bytes]
-    # The arguments of Task, but for its spec.
-    number: int
-    job: str
-    params: str
-    uid: int
-    at: int
+# Plain tuples, since pickle imports a class anew for every message that names it.
+Work = tuple[str, tuple[str, int, bytes], tuple[int, str, str, int, int], bytes, list[bytes]]
+# The ending unless it is DONE, the gauges that the task set, and the seconds that it took.
+Done = tuple[Ending | None, dict[str, float], float]
 
 
-class Done(NamedTuple):
-    ending: Ending
-    gauges: dict[str, float]
+def frame(message: object) -> bytes:
+    data = pickle.dumps(message)
+    return len(data).to_bytes(HEADER_BYTES) + data
+
+
+def work_of(handler: str, task: Task) -> Work:
+    host = task.spec.host
+    return (
+        handler,
+        (host.name, host.log_level, task.spec.encoded),
+        (task.number, task.job, task.params, task.uid, task.at),
+        b"" if task.detail is PLAIN else task.detail.SerializeToString(),
+        [feed.SerializeToString() for feed in task.feeds],
+    )
 
 
 class _Host(Host):
@@ -53,25 +57,46 @@ class _Host(Host):
         os.write(1, task.open_log().take()[1])
 
 
+@functools.lru_cache(maxsize=256)
+def _spec(server: str, log_level: int, encoded: bytes) -> Spec:
+    host = _Host(server)
+    host.log_level = log_level
+    return Spec(host, encoded, "")
+
+
 def main() -> None:
     global inside
     inside = True
-    agent = Connection(int(sys.argv[1]))
-    # What a handler starts must not keep the line open once this process has died.
-    os.set_inheritable(agent.fileno(), False)
+    line = _open_line(int(sys.argv[1]))
+
+    def receive() -> Any:
+        return pickle.loads(line.read(int.from_bytes(line.read(HEADER_BYTES))))
+
+    def send(message: object) -> None:
+        line.write(frame(message))
+        line.flush()
+
     try:
-        for module, file in agent.recv():
+        for module, file in receive():
             _load(module, Path(file))
     except BaseException as error:
-        agent.send(f"{type(error).__name__}: {error}")
+        send(f"{type(error).__name__}: {error}")
         return
-    agent.send("")
+    send("")
     folder = os.open(".", getattr(os, "O_PATH", os.O_RDONLY))
     with asyncio.Runner() as runner, suppress(EOFError):
         while True:
-            done = contextvars.Context().run(_run, pickle.loads(agent.recv_bytes()), agent, runner)
-            agent.send_bytes(pickle.dumps(done))
+            send(contextvars.Context().run(_run, receive(), send, runner))
             _tidy(folder)
+
+
+def _open_line(descriptor: int) -> io.BufferedRWPair:
+    # What a handler starts must not keep the line open once this process has died, nor answer in its place.
+    os.set_inheritable(descriptor, False)
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    os.register_at_fork(after_in_child=lambda: os.dup2(nowhere, descriptor, inheritable=False))
+    os.set_blocking(descriptor, True)
+    return io.BufferedRWPair(io.FileIO(descriptor, "r"), io.FileIO(descriptor, "w", closefd=False))
 
 
 def _tidy(folder: int) -> None:
@@ -91,31 +116,29 @@ def _load(module: str, file: Path) -> None:
         import_file(file)
 
 
-def _run(work: Work, agent: Connection, runner: asyncio.Runner) -> Done:
-    host = _Host(work.server)
-    host.log_level = work.log_level
-    task = Task(work.number, Spec(host, work.spec, ""), work.job, work.params, work.uid, work.at)
+def _run(work: Work, send: Callable[[Mapped], None], runner: asyncio.Runner) -> Done:
+    handler, spec, (number, job, params, uid, at), detail, feeds = work
+    task = Task(number, _spec(*spec), job, params, uid, at)
     # The agent cuts the log, and counts what it drops.
     log = task.open_log()
     log.head_bytes = sys.maxsize
-    if work.detail:
-        task.detail = Assignment.FromString(work.detail)
-        task.feeds = [Feed.FromString(feed) for feed in work.feeds]
+    if detail:
+        task.detail = Assignment.FromString(detail)
+        task.feeds = [Feed.FromString(feed) for feed in feeds]
 
     def offer(_: Task, piece: Mapped) -> bool:
-        agent.send(piece)
+        send(piece)
         return True
 
     def run(coroutine: Coroutine[Any, Any, Any]) -> Any:
         return runner.run(coroutine, context=contextvars.copy_context())
 
+    began = time.monotonic()
     try:
-        if work.handler not in registry:
-            raise TaskFailure(
-                f"importing its module does not declare handler {work.handler}: use @handler there"
-            )
-        ending = values.settle(task, registry[work.handler].function(Context(task)), offer, run)
+        if handler not in registry:
+            raise TaskFailure(f"importing its module does not declare handler {handler}: use @handler there")
+        ending = values.settle(task, registry[handler].function(Context(task)), offer, run)
     except BaseException as error:
         ending = values.failure(task, error)
     log.close()
-    return Done(ending, gauges)
+    return None if ending is DONE else ending, gauges, time.monotonic() - began
