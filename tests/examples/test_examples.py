@@ -38,8 +38,8 @@ def test_a_slow_alert_rule_blocks_no_other(shell, client):
         return [run.state for run in client.runs.list(f"rules/{rule}")]
 
     eventually(lambda: states("api-errors").count("succeeded") >= 2 and "skipped" in states("yearly-trend"))
-    [slow] = client.runs.list("rules/yearly-trend", state="running")
-    assert client.jobs.stats("rules/api-errors").recent[0].scheduled_at > slow.scheduled_at
+    [slow] = eventually(lambda: client.runs.list("rules/yearly-trend", state="running").all())
+    eventually(lambda: client.jobs.stats("rules/api-errors").recent[0].scheduled_at > slow.scheduled_at)
     client.apps.delete("rules", force=True)
     client.runs.cancel(slow.id)
 
@@ -70,7 +70,8 @@ def test_the_sync_follows_its_source_and_alerts_while_it_cannot(server, shell, c
 
     eventually(in_step, ignore=sqlite3.OperationalError)
     assert len(rows("replica.db")) == 2000
-    first = eventually(lambda: client.jobs.stats("shop/sync-orders").recent)[-1]
+    eventually(lambda: client.jobs.stats("shop/sync-orders").recent)
+    first = client.runs.get(client.runs.list("shop/sync-orders").all()[-1].id)
     assert {level.name: level.succeeded for level in first.levels}["copy_page"] == 4
 
     away = source.rename(source.with_suffix(".away"))
