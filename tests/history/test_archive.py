@@ -331,7 +331,7 @@ async def test_a_journal_that_went_back_is_followed(stage, sqlite_url):
         assert len(await rig.listed()) == 4
 
 
-async def test_another_cluster_s_history_is_never_adopted(stage, address, tmp_path):
+async def test_another_cluster_s_history_is_not_taken_for_this_one_s(stage, address, tmp_path):
     uid = await stage.job("a/j")
     async with running(stage, address) as rig:
         await rig.finish(Ended(uid, now_ms()))
@@ -341,6 +341,7 @@ async def test_another_cluster_s_history_is_never_adopted(stage, address, tmp_pa
             assert await fresh.listed() == []
         assert (tmp_path / f"history.db.{rig.broker.cluster.generation}").exists()
     else:
+        await stage.store.txn({}, [Put(keys.ARCHIVED, b"0")])
         with pytest.raises(FailedPrecondition, match="history of another cluster"):
             await running(stage, address).__aenter__()
 

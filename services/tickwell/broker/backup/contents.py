@@ -104,10 +104,11 @@ class Renumbering:
         return stored.SerializeToString(deterministic=True)
 
     def totals(self) -> Totals:
+        """Of two rows for one job, the later holds."""
         saved = self._contents.totals
         rows = zip(saved.uid, saved.successes, saved.failures, saved.others, strict=True)
-        kept = [(self.uids[uid], *counts) for uid, *counts in rows if uid in self.uids]
-        uid, successes, failures, others = zip(*kept, strict=True) if kept else ((), (), (), ())
+        kept = {uid: (self.uids[uid], *counts) for uid, *counts in rows if uid in self.uids}
+        uid, successes, failures, others = zip(*kept.values(), strict=True) if kept else ((), (), (), ())
         return Totals(uid=uid, successes=successes, failures=failures, others=others)
 
     def unfinished(self) -> dict[Key, OpenDetail | None]:

@@ -6,6 +6,8 @@
 - Every later one compares the cluster key, so a second restore fences this one.
 - The old journal stays until the last transaction. It swaps in an entry that ends the open runs as lost, and
   clears the mark. So a restore that stops at any point is finished by running it again.
+- A restore adopts the history of a cluster whose store is gone. That history, and not this store, then says
+  which uids and numbers are taken.
 """
 
 import asyncio
@@ -18,6 +20,7 @@ from tickwell.broker.backup.contents import Contents, Renumbering, overdue
 from tickwell.broker.backup.file import Decoder, damaged
 from tickwell.broker.backup.open_runs import Key, Unfinished, read_unfinished, record_ended
 from tickwell.broker.context import Broker
+from tickwell.broker.history.generations import Legacy
 from tickwell.broker.leader import reclaim
 from tickwell.broker.settle import settle
 from tickwell.broker.writer import FULL_BYTES
@@ -70,10 +73,15 @@ class _Restore:
         if self._broker.restoring.locked():
             raise Conflict("this broker is in the middle of a restore; wait for it", reason="RESTORING")
         async with self._broker.restoring:
-            before = await self._begin(replace)
-            unfinished = await read_unfinished(self._store)
+            if legacy := await self._broker.history.legacy():
+                self._check_adoption(legacy, replace)
+            before = await self._begin(replace, legacy)
+            # Beside an adopted history, the runs of this store's journal are those of strangers.
+            unfinished = (
+                Unfinished(counters=legacy.counters) if legacy else await read_unfinished(self._store)
+            )
             await self._let_history_finish(unfinished.position)
-            same_generation = before.generation == self._contents.summary.generation
+            same_generation = (legacy or before).generation == self._contents.summary.generation
             numbers = Renumbering(self._contents, self._cluster.known_uids, same_generation)
             for step, _ in enumerate(numbers.decide(self._catalog)):
                 if not step % 1000:
@@ -81,6 +89,10 @@ class _Restore:
             self._next_uid = numbers.next_uid
             now = now_ms()
             await self._write(self._definitions(numbers, now))
+            if legacy:
+                await self._broker.history.adopt()
+                if same_generation:
+                    self._contents.totals.MergeFrom(legacy.totals)
             missed = await self._missed(numbers, unfinished, now)
             await self._write(await self._tokens(caller))
             await self._broker.history.import_totals(self._cluster.generation, numbers.totals())
@@ -88,14 +100,31 @@ class _Restore:
             await self._finish(unfinished, missed)
             log.info("restored %d jobs", len(self._contents.jobs))
 
-    async def _begin(self, replace: bool) -> Cluster:
+    def _check_adoption(self, legacy: Legacy, replace: bool) -> None:
+        if legacy.in_use:
+            raise FailedPrecondition(
+                "a broker of another cluster is using this history database; stop that cluster's brokers, or "
+                "give this one's an empty database",
+                reason="HISTORY_IN_USE",
+            )
+        if legacy.generation != self._contents.summary.generation and not (
+            replace or self._broker.cluster.adopting
+        ):
+            raise FailedPrecondition(
+                "the history database is neither this cluster's nor, as far as it shows, the backup's; give "
+                "the brokers an empty one, or take it over with --replace",
+                reason="FOREIGN_HISTORY",
+                field="replace",
+            )
+
+    async def _begin(self, replace: bool, legacy: Legacy | None) -> Cluster:
         """Gives the cluster's record as it was."""
         while True:
             await self._catalog.fresh()
             revision, jobs, self._next_uid = (
                 self._catalog.revision,
                 self._catalog.job_count,
-                self._catalog.next_uid,
+                max(self._catalog.next_uid, legacy.next_uid if legacy else 0),
             )
             (item,) = (await self._store.range(keys.CLUSTER)).items
             before = Cluster.FromString(item.value or b"")
@@ -106,7 +135,7 @@ class _Restore:
                     reason="CLUSTER_NOT_EMPTY",
                     field="replace",
                 )
-            self._cluster.restoring = True
+            self._cluster.restoring, self._cluster.adopting = True, legacy is not None
             self._cluster.known_uids = before.known_uids or self._next_uid
             self._expect = {keys.CLUSTER: item.revision, keys.VERSION: revision}
             fence: list[Put | Delete] = [
@@ -181,7 +210,7 @@ class _Restore:
         ]
         for part in parts[1:]:
             await self._commit([part])
-        self._cluster.restoring, self._cluster.known_uids = False, 0
+        self._cluster.restoring, self._cluster.adopting, self._cluster.known_uids = False, False, 0
         await self._commit(
             [
                 parts[0],

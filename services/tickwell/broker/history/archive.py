@@ -154,7 +154,7 @@ class Archive:
             if rows.size:
                 self._insert_batch(conn, rows)
             for since, until in gaps:
-                _record_gap(conn, since, until, now)
+                record_gap(conn, since, until, now)
             records.store_ledger(conn, self.ledger, mended, state.position)
             self.raiser.consider(conn, rows, turns, entries, now)
         self.open_rows += rows.size
@@ -195,7 +195,7 @@ class Archive:
         """Follows a journal that has gone back, as when etcd is restored from a snapshot of its own."""
         state = self.state._replace(origin=self.state.position - head, mending=0)
         with self.writing(state) as conn:
-            _record_gap(conn, state.time, now, now)
+            record_gap(conn, state.time, now, now)
 
     def _insert_batch(self, conn: Connection, rows: Rows) -> None:
         self._loose.append(rows)
@@ -226,7 +226,7 @@ class Archive:
             self.ledger.forget_zones(None if 0 in uids else np.array(uids))
 
 
-def _record_gap(conn: Connection, since: int, until: int, now: int) -> None:
+def record_gap(conn: Connection, since: int, until: int, now: int) -> None:
     conn.execute(schema.gaps.insert().values(since=since, until=until, found_at=now))
     trim(conn, schema.gaps, _GAPS)
 

@@ -13,7 +13,7 @@ from sqlalchemy.exc import DBAPIError
 
 from tickwell.broker.history import schema
 from tickwell.broker.history.engines import Sqlite, engine_for
-from tickwell.model.errors import FailedPrecondition, Unavailable
+from tickwell.model.errors import Unavailable
 from tickwell.store.cluster import check_format
 
 log = logging.getLogger(__name__)
@@ -27,11 +27,9 @@ _FULL = ("disk is full", "no space left", "disk i/o error", "could not extend", 
 
 
 class HistoryDown(Unavailable):
-    def __init__(self, address: str, cause: str) -> None:
-        full = any(words in cause.lower() for words in _FULL)
-        self.fault = f"the history database {address} {'is out of space' if full else 'failed'}: {cause}"
-        self.remedy = "free space on its disk, or lower --history-size" if full else "check it and --history"
-        super().__init__(f"{self.fault}; {self.remedy}", reason="HISTORY_FULL" if full else "HISTORY_DOWN")
+    def __init__(self, fault: str, remedy: str, reason: str) -> None:
+        self.fault, self.remedy = fault, remedy
+        super().__init__(f"{fault}; {remedy}", reason=reason)
 
 
 class Database:
@@ -41,6 +39,8 @@ class Database:
         self._writers = ThreadPoolExecutor(self.sql.writers, "history-write")
         self._archiver = ThreadPoolExecutor(1, "history-archive")
         self._size, self._size_until = 0, 0.0
+        # Uids mean other jobs in another cluster, so its history is closed until a restore adopts it.
+        self.foreign = False
 
     async def open(self, generation: str, *, restoring: bool) -> None:
         await self.archive(self._open, generation, restoring)
@@ -55,6 +55,12 @@ class Database:
     async def read(
         self, work: Callable[Concatenate[Connection, P], T], *args: P.args, **named: P.kwargs
     ) -> T:
+        self._refuse_foreign()
+        return await self.read_even_foreign(work, *args, **named)
+
+    async def read_even_foreign(
+        self, work: Callable[Concatenate[Connection, P], T], *args: P.args, **named: P.kwargs
+    ) -> T:
         def transact() -> T:
             with self.sql.reading() as conn:
                 return work(conn, *args, **named)
@@ -65,6 +71,7 @@ class Database:
         self, work: Callable[Concatenate[Connection, P], T], *args: P.args, **named: P.kwargs
     ) -> T:
         """`work` must be safe to repeat."""
+        self._refuse_foreign()
 
         def transact() -> T:
             with self.sql.writing() as conn:
@@ -74,6 +81,7 @@ class Database:
 
     async def archive(self, work: Callable[..., T], *args: object) -> T:
         """Runs `work`, which makes its own transactions, on the archiver's one thread."""
+        self._refuse_foreign()
         try:
             return await asyncio.get_running_loop().run_in_executor(self._archiver, work, *args)
         except (DBAPIError, sqlite3.Error, OSError) as error:
@@ -86,6 +94,22 @@ class Database:
             self._size = self.sql.size(conn)
             self._size_until = start + min(100 * (time.monotonic() - start), 10)
         return self._size
+
+    def failure(self, cause: str) -> HistoryDown:
+        name = f"the history database {self.sql.address}"
+        if any(words in cause.lower() for words in _FULL):
+            remedy = "free space on its disk, or lower --history-size"
+            return HistoryDown(f"{name} is out of space: {cause}", remedy, "HISTORY_FULL")
+        return HistoryDown(f"{name} failed: {cause}", "check it and --history", "HISTORY_DOWN")
+
+    def _refuse_foreign(self) -> None:
+        if self.foreign:
+            raise HistoryDown(
+                f"{self.sql.address} holds the history of another cluster",
+                "if that one's etcd is lost, `tickwell restore` its backup here; if not, check --etcd and "
+                "--prefix, or give --history an empty database",
+                "FOREIGN_HISTORY",
+            )
 
     async def _call(self, pool: ThreadPoolExecutor, transact: Callable[[], T]) -> T:
         def attempt() -> T:
@@ -100,16 +124,16 @@ class Database:
             async with asyncio.timeout(_CALL_SECONDS):
                 return await asyncio.get_running_loop().run_in_executor(pool, attempt)
         except TimeoutError:
-            raise HistoryDown(self.sql.address, f"no answer in {_CALL_SECONDS} s") from None
+            raise self.failure(f"no answer in {_CALL_SECONDS} s") from None
         except DBAPIError as error:
             raise self._down(error) from None
 
     def _down(self, error: Exception) -> HistoryDown:
         cause = error.orig if isinstance(error, DBAPIError) else error
-        return HistoryDown(self.sql.address, str(cause).partition("\n")[0])
+        return self.failure(str(cause).partition("\n")[0])
 
     def _open(self, generation: str, restoring: bool) -> None:
-        self.sql.prepare()
+        self.sql.prepare(generation)
         with self.sql.writing(durable=True) as conn:
             self.sql.lock_schema(conn)
             if not inspect(conn).has_table(schema.state.name):
@@ -122,15 +146,9 @@ class Database:
             restored = exists().where(schema.imports.c.generation == generation)
             if held == generation or restoring or conn.scalar(select(restored)):
                 return
-        # Uids mean other jobs in another cluster, so its runs must not be shown as this one's.
         if not isinstance(self.sql, Sqlite):
-            raise FailedPrecondition(
-                f"{self.sql.address} holds the history of another cluster; check --etcd and --prefix, and "
-                "for a new cluster, even one that a backup is to be restored to, give --history an empty "
-                "database or drop the tickwell_* tables",
-                reason="FOREIGN_HISTORY",
-                field="history",
-            )
+            self.foreign = True
+            return
         log.warning("%s was another cluster's history; it is now %s", self.sql.path, self.sql.set_aside(held))
         self._open(generation, restoring)
 

@@ -38,7 +38,7 @@ class Sqlite:
             driver.executescript("PRAGMA page_size=8192; PRAGMA auto_vacuum=INCREMENTAL")
         driver.executescript("PRAGMA journal_mode=WAL; PRAGMA journal_size_limit=4194304")
 
-    def prepare(self) -> None:
+    def prepare(self, generation: str) -> None:
         """Makes the file, which holds jobs' output, for its owner alone."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
         if not self.path.exists():
@@ -80,6 +80,9 @@ class Sqlite:
     def evict_archiver(self) -> None:
         """There is no second broker."""
 
+    def is_used_by(self, conn: Connection, generation: str) -> bool:
+        return False
+
     def add_segment(self, conn: Connection, segment: int) -> None:
         """Segments share their tables."""
 
@@ -119,9 +122,10 @@ class Postgres:
                 field="history",
             ) from None
         event.listen(self.engine, "connect", self._configure)
+        self._generation = ""
 
-    @staticmethod
-    def _configure(driver: Any, _: object) -> None:
+    def _configure(self, driver: Any, _: object) -> None:
+        driver.execute("SELECT set_config('application_name', %s, false)", [f"tickwell {self._generation}"])
         # The locks of a frozen broker must neither last nor be waited for without end.
         driver.execute(
             "SET idle_in_transaction_session_timeout = '30s'; SET lock_timeout = '3s';"
@@ -129,8 +133,9 @@ class Postgres:
         )
         driver.commit()
 
-    def prepare(self) -> None:
-        """The database is the operator's to create."""
+    def prepare(self, generation: str) -> None:
+        """The database is the operator's to create. Sessions are named for `is_used_by`."""
+        self._generation = generation
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
@@ -168,6 +173,14 @@ class Postgres:
                 f"WHERE relation = '{schema.state.name}'::regclass AND mode = 'RowExclusiveLock' "
                 "AND datname = current_database() AND usename = current_user"
             )
+
+    def is_used_by(self, conn: Connection, generation: str) -> bool:
+        """Whether a broker of that generation is running: each checks on history every 10 s."""
+        sql = (
+            "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() "
+            "AND application_name = %s AND coalesce(state_change, now()) > now() - interval '30s'"
+        )
+        return bool(conn.exec_driver_sql(sql, (f"tickwell {generation}",)).scalar_one())
 
     def add_segment(self, conn: Connection, segment: int) -> None:
         for table in schema.SEGMENTED:

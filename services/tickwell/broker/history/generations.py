@@ -1,18 +1,47 @@
-"""Jobs' totals on their way into a backup, and out of one into a new generation."""
+"""History's part in a backup, and in the new generation that a restore starts."""
 
 import logging
+from typing import NamedTuple
 
 import numpy as np
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, func, select
 
 from tickwell.broker.history import ledger as cell
 from tickwell.broker.history import records, schema
-from tickwell.broker.history.archive import Archive, totals_of
+from tickwell.broker.history.archive import Archive, record_gap, totals_of
+from tickwell.broker.history.engines import Engine
 from tickwell.broker.history.ledger import Ledger
-from tickwell.broker.history.view import Views
-from tickwell.internal.v1.journal_pb2 import Totals
+from tickwell.broker.history.view import Views, read_state
+from tickwell.internal.v1.journal_pb2 import Counters, Totals
 
 log = logging.getLogger(__name__)
+
+# Runs that were open when a store was lost took numbers that history never saw, and may have left logs.
+_UNSEEN_SEQS = 1 << 20
+
+
+class Legacy(NamedTuple):
+    """What history knows of the cluster that wrote it, in place of that one's store."""
+
+    generation: str
+    in_use: bool
+    next_uid: int
+    counters: Counters
+    totals: Totals
+
+
+def read_legacy(conn: Connection, sql: Engine, views: Views) -> Legacy:
+    totals, state = export_totals(conn, views), read_state(conn)
+    last_uid = max([conn.scalar(select(func.max(schema.names.c.uid))) or 0, *totals.uid[-1:]])
+    counters = Counters(next_seq=state.seq + _UNSEEN_SEQS, high=state.time)
+    return Legacy(state.generation, sql.is_used_by(conn, state.generation), last_uid + 1, counters, totals)
+
+
+def record_loss(conn: Connection, now: int) -> None:
+    """The open runs and the journal's last entries went with the store."""
+    since = read_state(conn).time
+    conn.execute(schema.gaps.delete().where(schema.gaps.c.since == since))  # an earlier try's
+    record_gap(conn, since, now, now)
 
 
 def export_totals(conn: Connection, views: Views) -> Totals:

@@ -29,6 +29,7 @@ _BEHIND_SECONDS = 30
 _GAP_PROBLEM_MS = times.HOUR_MS  # lists warn of a gap for as long as retention covers it
 _GAUGE_SECONDS = 10
 _WRITE_FAULT_SECONDS = 10  # agents try again sooner
+_OUTAGES = ("HISTORY_DOWN", "HISTORY_FULL", "FOREIGN_HISTORY")
 
 _lag = meter.create_gauge("tickwell.archive.lag", "s", "How far history is behind the journal.")
 _size = meter.create_gauge("tickwell.history.size", "By", "The size of the history database.")
@@ -56,7 +57,7 @@ class Health:
     async def run(self) -> None:
         while True:
             status = await self.report((), False)
-            _up.set(int(not any(p.reason in ("HISTORY_DOWN", "HISTORY_FULL") for p in status.problems)))
+            _up.set(int(not any(p.reason in _OUTAGES for p in status.problems)))
             if status.history_bytes:
                 _lag.set(status.archive_lag_seconds)
                 _size.set(status.history_bytes)
@@ -76,7 +77,7 @@ class Health:
         except HistoryDown as error:
             fault = error
         except TimeoutError:
-            fault = HistoryDown(self._database.sql.address, f"no answer in {_READ_SECONDS} s")
+            fault = self._database.failure(f"no answer in {_READ_SECONDS} s")
         status.history = self._database.sql.kind
         if fault:
             remedy = f"{fault.remedy}; jobs go on, and history catches up from the journal by itself"

@@ -21,12 +21,13 @@ from tickwell.broker.history.waits import pause
 from tickwell.internal.v1.journal_pb2 import Totals
 from tickwell.internal.v1.stored_pb2 import StoredJob
 from tickwell.internal.v1.uplink_pb2 import Output
-from tickwell.model.errors import InvalidArgument, NotFound, Unavailable
+from tickwell.model.errors import FailedPrecondition, InvalidArgument, NotFound, Unavailable
 from tickwell.model.names import check_name
 from tickwell.model.runs import RunId
 from tickwell.model.times import now_ms
 from tickwell.rpc.access import Caller
 from tickwell.rpc.tasks import first
+from tickwell.store import keys
 from tickwell.v1.cluster_pb2 import Status
 from tickwell.v1.flow_pb2 import Activation
 from tickwell.v1.job_service_pb2 import JobStats
@@ -66,7 +67,15 @@ class History:
 
     async def open(self) -> None:
         cluster = self._broker.cluster
-        await self.database.open(cluster.generation, restoring=cluster.restoring)
+        await self.database.open(cluster.generation, restoring=cluster.restoring and not cluster.adopting)
+        # Only a cluster that has never had a history can be waiting for a restore.
+        if self.database.foreign and (await self._broker.store.range(keys.ARCHIVED)).items:
+            raise FailedPrecondition(
+                f"{self.database.sql.address} holds the history of another cluster, and this one has its "
+                "own; check --history, --etcd and --prefix",
+                reason="FOREIGN_HISTORY",
+                field="history",
+            )
 
     async def run(self) -> None:
         archiving = self._broker.leadership.while_leading(self._archiver.run)
@@ -209,6 +218,8 @@ class History:
         """Newest first."""
         return await self.database.read(activations.read_activations, flow, limit)
 
+    # Backup and restore
+
     async def export_totals(self) -> Totals:
         """Every job's totals, by rising uid. Deleted jobs may be among them."""
         await self.reach(await read_head(self._broker.store))
@@ -217,6 +228,17 @@ class History:
     async def import_totals(self, generation: str, totals: Totals) -> None:
         """Every restore calls it before it ends, with the uids of the new generation."""
         await self.database.write(generations.stage_totals, generation, totals)
+
+    async def legacy(self) -> generations.Legacy | None:
+        """What a restore would adopt, or None if history is this cluster's own."""
+        if not (self.database.foreign or self._broker.cluster.adopting):
+            return None
+        return await self.database.read_even_foreign(generations.read_legacy, self.database.sql, self._views)
+
+    async def adopt(self) -> None:
+        """Opens a foreign history, once the catalog gives none of its uids another meaning."""
+        self.database.foreign = False
+        await self.database.write(generations.record_loss, now_ms())
 
 
 def _awaited(answer: Answer) -> int:

@@ -28,7 +28,7 @@ from tickwell.v1 import job_pb2 as tickwell_dot_v1_dot_job__pb2
 from tickwell.v1 import token_pb2 as tickwell_dot_v1_dot_token__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!tickwell/internal/v1/stored.proto\x12\x14tickwell.internal.v1\x1a\x15tickwell/v1/app.proto\x1a\x1atickwell/v1/calendar.proto\x1a\x15tickwell/v1/job.proto\x1a\x17tickwell/v1/token.proto\"d\n\x07\x43luster\x12\x0e\n\x06\x66ormat\x18\x01 \x01(\r\x12\x12\n\ngeneration\x18\x02 \x01(\t\x12\x0e\n\x06secret\x18\x03 \x01(\t\x12\x11\n\trestoring\x18\x04 \x01(\x08\x12\x12\n\nknown_uids\x18\x05 \x01(\x04\"*\n\x07Version\x12\x10\n\x08next_uid\x18\x01 \x01(\x04\x12\r\n\x05nonce\x18\x02 \x01(\x0c\"\xe9\x01\n\tStoredJob\x12\x0b\n\x03uid\x18\x01 \x01(\x04\x12\x1d\n\x03job\x18\x02 \x01(\x0b\x32\x10.tickwell.v1.Job\x12\x0f\n\x07sub_app\x18\x03 \x01(\r\x12\x12\n\ncreated_at\x18\x04 \x01(\x03\x12\x12\n\nupdated_at\x18\x05 \x01(\x03\x12\x14\n\x0c\x65\x66\x66\x65\x63tive_at\x18\x06 \x01(\x03\x12\x0e\n\x06\x61nchor\x18\x07 \x01(\x03\x12\x30\n\x04past\x18\x08 \x03(\x0b\x32\".tickwell.internal.v1.PastSchedule\x12\x0b\n\x03set\x18\t \x01(\t\x12\x12\n\nrequest_id\x18\n \x01(\t\"e\n\x0cPastSchedule\x12 \n\x06timing\x18\x01 \x01(\x0b\x32\x10.tickwell.v1.Job\x12\x14\n\x0c\x65\x66\x66\x65\x63tive_at\x18\x02 \x01(\x03\x12\x0e\n\x06\x61nchor\x18\x03 \x01(\x03\x12\r\n\x05until\x18\x04 \x01(\x03\"v\n\tStoredApp\x12\x1d\n\x03\x61pp\x18\x01 \x01(\x0b\x32\x10.tickwell.v1.App\x12\x13\n\x0btimezone_at\x18\x02 \x01(\x03\x12\x18\n\x10\x65\x61rlier_timezone\x18\x03 \x01(\t\x12\x1b\n\x13\x65\x61rlier_timezone_at\x18\x04 \x01(\x03\"\x89\x01\n\x0eStoredCalendar\x12\'\n\x08\x63\x61lendar\x18\x01 \x01(\x0b\x32\x15.tickwell.v1.Calendar\x12\x12\n\nupdated_at\x18\x02 \x01(\x03\x12&\n\x07\x65\x61rlier\x18\x03 \x01(\x0b\x32\x15.tickwell.v1.Calendar\x12\x12\n\nearlier_at\x18\x04 \x01(\x03\"@\n\x0bStoredToken\x12!\n\x05token\x18\x01 \x01(\x0b\x32\x12.tickwell.v1.Token\x12\x0e\n\x06\x64igest\x18\x02 \x01(\x0c\"i\n\x06Member\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08instance\x18\x02 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x03 \x01(\t\x12\x10\n\x08priority\x18\x04 \x01(\x05\x12\r\n\x05lease\x18\x05 \x01(\x03\x12\r\n\x05ready\x18\x06 \x01(\x08\"\\\n\x0c\x42rokerMember\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\x11\n\tpid_space\x18\x02 \x01(\t\x12\x0b\n\x03pid\x18\x03 \x01(\x05\x12\r\n\x05lease\x18\x04 \x01(\x03\x12\x0f\n\x07history\x18\x05 \x01(\t\"\x1b\n\nSuccession\x12\r\n\x05names\x18\x01 \x03(\t\"%\n\x08Handover\x12\n\n\x02to\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!tickwell/internal/v1/stored.proto\x12\x14tickwell.internal.v1\x1a\x15tickwell/v1/app.proto\x1a\x1atickwell/v1/calendar.proto\x1a\x15tickwell/v1/job.proto\x1a\x17tickwell/v1/token.proto\"v\n\x07\x43luster\x12\x0e\n\x06\x66ormat\x18\x01 \x01(\r\x12\x12\n\ngeneration\x18\x02 \x01(\t\x12\x0e\n\x06secret\x18\x03 \x01(\t\x12\x11\n\trestoring\x18\x04 \x01(\x08\x12\x12\n\nknown_uids\x18\x05 \x01(\x04\x12\x10\n\x08\x61\x64opting\x18\x06 \x01(\x08\"*\n\x07Version\x12\x10\n\x08next_uid\x18\x01 \x01(\x04\x12\r\n\x05nonce\x18\x02 \x01(\x0c\"\xe9\x01\n\tStoredJob\x12\x0b\n\x03uid\x18\x01 \x01(\x04\x12\x1d\n\x03job\x18\x02 \x01(\x0b\x32\x10.tickwell.v1.Job\x12\x0f\n\x07sub_app\x18\x03 \x01(\r\x12\x12\n\ncreated_at\x18\x04 \x01(\x03\x12\x12\n\nupdated_at\x18\x05 \x01(\x03\x12\x14\n\x0c\x65\x66\x66\x65\x63tive_at\x18\x06 \x01(\x03\x12\x0e\n\x06\x61nchor\x18\x07 \x01(\x03\x12\x30\n\x04past\x18\x08 \x03(\x0b\x32\".tickwell.internal.v1.PastSchedule\x12\x0b\n\x03set\x18\t \x01(\t\x12\x12\n\nrequest_id\x18\n \x01(\t\"e\n\x0cPastSchedule\x12 \n\x06timing\x18\x01 \x01(\x0b\x32\x10.tickwell.v1.Job\x12\x14\n\x0c\x65\x66\x66\x65\x63tive_at\x18\x02 \x01(\x03\x12\x0e\n\x06\x61nchor\x18\x03 \x01(\x03\x12\r\n\x05until\x18\x04 \x01(\x03\"v\n\tStoredApp\x12\x1d\n\x03\x61pp\x18\x01 \x01(\x0b\x32\x10.tickwell.v1.App\x12\x13\n\x0btimezone_at\x18\x02 \x01(\x03\x12\x18\n\x10\x65\x61rlier_timezone\x18\x03 \x01(\t\x12\x1b\n\x13\x65\x61rlier_timezone_at\x18\x04 \x01(\x03\"\x89\x01\n\x0eStoredCalendar\x12\'\n\x08\x63\x61lendar\x18\x01 \x01(\x0b\x32\x15.tickwell.v1.Calendar\x12\x12\n\nupdated_at\x18\x02 \x01(\x03\x12&\n\x07\x65\x61rlier\x18\x03 \x01(\x0b\x32\x15.tickwell.v1.Calendar\x12\x12\n\nearlier_at\x18\x04 \x01(\x03\"@\n\x0bStoredToken\x12!\n\x05token\x18\x01 \x01(\x0b\x32\x12.tickwell.v1.Token\x12\x0e\n\x06\x64igest\x18\x02 \x01(\x0c\"i\n\x06Member\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08instance\x18\x02 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x03 \x01(\t\x12\x10\n\x08priority\x18\x04 \x01(\x05\x12\r\n\x05lease\x18\x05 \x01(\x03\x12\r\n\x05ready\x18\x06 \x01(\x08\"\\\n\x0c\x42rokerMember\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\x11\n\tpid_space\x18\x02 \x01(\t\x12\x0b\n\x03pid\x18\x03 \x01(\x05\x12\r\n\x05lease\x18\x04 \x01(\x03\x12\x0f\n\x07history\x18\x05 \x01(\t\"\x1b\n\nSuccession\x12\r\n\x05names\x18\x01 \x03(\t\"%\n\x08Handover\x12\n\n\x02to\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,25 +36,25 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'tickwell.internal.v1.stored
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_CLUSTER']._serialized_start=158
-  _globals['_CLUSTER']._serialized_end=258
-  _globals['_VERSION']._serialized_start=260
-  _globals['_VERSION']._serialized_end=302
-  _globals['_STOREDJOB']._serialized_start=305
-  _globals['_STOREDJOB']._serialized_end=538
-  _globals['_PASTSCHEDULE']._serialized_start=540
-  _globals['_PASTSCHEDULE']._serialized_end=641
-  _globals['_STOREDAPP']._serialized_start=643
-  _globals['_STOREDAPP']._serialized_end=761
-  _globals['_STOREDCALENDAR']._serialized_start=764
-  _globals['_STOREDCALENDAR']._serialized_end=901
-  _globals['_STOREDTOKEN']._serialized_start=903
-  _globals['_STOREDTOKEN']._serialized_end=967
-  _globals['_MEMBER']._serialized_start=969
-  _globals['_MEMBER']._serialized_end=1074
-  _globals['_BROKERMEMBER']._serialized_start=1076
-  _globals['_BROKERMEMBER']._serialized_end=1168
-  _globals['_SUCCESSION']._serialized_start=1170
-  _globals['_SUCCESSION']._serialized_end=1197
-  _globals['_HANDOVER']._serialized_start=1199
-  _globals['_HANDOVER']._serialized_end=1236
+  _globals['_CLUSTER']._serialized_end=276
+  _globals['_VERSION']._serialized_start=278
+  _globals['_VERSION']._serialized_end=320
+  _globals['_STOREDJOB']._serialized_start=323
+  _globals['_STOREDJOB']._serialized_end=556
+  _globals['_PASTSCHEDULE']._serialized_start=558
+  _globals['_PASTSCHEDULE']._serialized_end=659
+  _globals['_STOREDAPP']._serialized_start=661
+  _globals['_STOREDAPP']._serialized_end=779
+  _globals['_STOREDCALENDAR']._serialized_start=782
+  _globals['_STOREDCALENDAR']._serialized_end=919
+  _globals['_STOREDTOKEN']._serialized_start=921
+  _globals['_STOREDTOKEN']._serialized_end=985
+  _globals['_MEMBER']._serialized_start=987
+  _globals['_MEMBER']._serialized_end=1092
+  _globals['_BROKERMEMBER']._serialized_start=1094
+  _globals['_BROKERMEMBER']._serialized_end=1186
+  _globals['_SUCCESSION']._serialized_start=1188
+  _globals['_SUCCESSION']._serialized_end=1215
+  _globals['_HANDOVER']._serialized_start=1217
+  _globals['_HANDOVER']._serialized_end=1254
 # @@protoc_insertion_point(module_scope)

@@ -33,6 +33,7 @@ class Cluster(_message.Message):
     SECRET_FIELD_NUMBER: _builtins.int
     RESTORING_FIELD_NUMBER: _builtins.int
     KNOWN_UIDS_FIELD_NUMBER: _builtins.int
+    ADOPTING_FIELD_NUMBER: _builtins.int
     format: _builtins.int
     """The format of everything under the prefix. A newer one is refused."""
     generation: _builtins.str
@@ -43,6 +44,8 @@ class Cluster(_message.Message):
     """Set while a restore is writing. No scheduler claims the role meanwhile."""
     known_uids: _builtins.int
     """While restoring: Version.next_uid as the first try began. History may know any uid below it."""
+    adopting: _builtins.bool
+    """While restoring: the history database is that of a cluster whose store is gone, and this one takes it over."""
     def __init__(
         self,
         *,
@@ -51,10 +54,11 @@ class Cluster(_message.Message):
         secret: _builtins.str = ...,
         restoring: _builtins.bool = ...,
         known_uids: _builtins.int = ...,
+        adopting: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["format", b"format", "generation", b"generation", "known_uids", b"known_uids", "restoring", b"restoring", "secret", b"secret"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adopting", b"adopting", "format", b"format", "generation", b"generation", "known_uids", b"known_uids", "restoring", b"restoring", "secret", b"secret"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
