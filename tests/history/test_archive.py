@@ -331,6 +331,16 @@ async def test_a_journal_that_went_back_is_followed(stage, sqlite_url):
         assert len(await rig.listed()) == 4
 
 
+async def test_a_store_that_went_back_gives_no_known_uid_to_a_new_job(stage, sqlite_url):
+    uid = await stage.job("a/j")
+    async with running(stage, sqlite_url) as rig:
+        await rig.finish(Ended(uid, now_ms()))
+    stage.next_uid = uid
+    await stage.delete("a/j")
+    async with running(stage, sqlite_url) as rig:
+        assert rig.broker.catalog.next_uid == uid + 1
+
+
 async def test_another_cluster_s_history_is_not_taken_for_this_one_s(stage, address, tmp_path):
     uid = await stage.job("a/j")
     async with running(stage, address) as rig:

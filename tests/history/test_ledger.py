@@ -15,6 +15,7 @@ from tickwell.broker.history.ledger import Ledger
 from tickwell.model import runs, times
 
 ZONES = ["UTC", "Asia/Kathmandu", "America/Havana", "Pacific/Kiritimati", "Australia/Lord_Howe"]
+EPOCH = datetime(1970, 1, 1).toordinal()
 STATES = [runs.SUCCEEDED] * 3 + [*runs.FAILURES, runs.SKIPPED, runs.MISSED, runs.CANCELLED]
 
 
@@ -41,7 +42,7 @@ def test_counts_and_streaks_agree_with_a_tally_across_midnights_and_a_reload(see
             uid, state, duration = rng.choice(list(zone_of)), rng.choice(STATES), rng.randrange(times.HOUR_MS)
             count = rng.randrange(1, 9) if state == runs.MISSED else 1
             ended.append(Ended(uid, now - duration, state, duration=duration, detail={"count": count}))
-            date = datetime.fromtimestamp(now / 1000, ZoneInfo(zone_of[uid])).toordinal()
+            date = datetime.fromtimestamp(now / 1000, ZoneInfo(zone_of[uid])).toordinal() - EPOCH
             outcome = 0 if state == runs.SUCCEEDED else 1 if state in runs.FAILURES else 2
             tally.update({(uid, date, outcome): count, (uid, None, outcome): count})
             if outcome == 1:

@@ -80,6 +80,7 @@ class Archiver:
         if archive.state.generation != generation:
             await broker.catalog.fresh()
             await work(generations.restart, archive, generation)
+        await generations.reserve_uids(broker, self._database)
         head = await read_head(broker.store)
         if (await join(broker.store)).generation != generation:
             return  # the head may be that of a restore, after which this broker starts over

@@ -1,7 +1,7 @@
 """History's part in a backup, and in the new generation that a restore starts."""
 
 import logging
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from sqlalchemy import Connection, func, select
@@ -9,10 +9,17 @@ from sqlalchemy import Connection, func, select
 from tickwell.broker.history import ledger as cell
 from tickwell.broker.history import records, schema
 from tickwell.broker.history.archive import Archive, record_gap, totals_of
+from tickwell.broker.history.database import Database
 from tickwell.broker.history.engines import Engine
 from tickwell.broker.history.ledger import Ledger
 from tickwell.broker.history.view import Views, read_state
 from tickwell.internal.v1.journal_pb2 import Counters, Totals
+from tickwell.internal.v1.stored_pb2 import Version
+from tickwell.store import keys
+from tickwell.store.base import Put
+
+if TYPE_CHECKING:
+    from tickwell.broker.context import Broker
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +39,7 @@ class Legacy(NamedTuple):
 
 def read_legacy(conn: Connection, sql: Engine, views: Views) -> Legacy:
     totals, state = export_totals(conn, views), read_state(conn)
-    last_uid = max([conn.scalar(select(func.max(schema.names.c.uid))) or 0, *totals.uid[-1:]])
+    last_uid = max([_last_uid(conn, state.generation), *totals.uid[-1:]])
     counters = Counters(next_seq=state.seq + _UNSEEN_SEQS, high=state.time)
     return Legacy(state.generation, sql.is_used_by(conn, state.generation), last_uid + 1, counters, totals)
 
@@ -42,6 +49,21 @@ def record_loss(conn: Connection, now: int) -> None:
     since = read_state(conn).time
     conn.execute(schema.gaps.delete().where(schema.gaps.c.since == since))  # an earlier try's
     record_gap(conn, since, now, now)
+
+
+async def reserve_uids(broker: "Broker", database: Database) -> None:
+    """An etcd that is back at a snapshot would give new jobs the uids, and so the runs, of others."""
+    catalog, last = broker.catalog, await database.read(_last_uid, broker.cluster.generation)
+    while catalog.next_uid <= last:
+        version = Put(keys.VERSION, Version(next_uid=last + 1).SerializeToString())
+        await broker.store.txn({keys.VERSION: catalog.revision}, [version])
+        await catalog.fresh()
+
+
+def _last_uid(conn: Connection, generation: str) -> int:
+    if read_state(conn).generation != generation:
+        return 0
+    return conn.scalar(select(func.max(schema.names.c.uid))) or 0
 
 
 def export_totals(conn: Connection, views: Views) -> Totals:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, TypeVar
 
 from tickwell.broker.history import activations, generations
@@ -28,6 +29,7 @@ from tickwell.model.times import now_ms
 from tickwell.rpc.access import Caller
 from tickwell.rpc.tasks import first
 from tickwell.store import keys
+from tickwell.store.base import StoreFull
 from tickwell.v1.cluster_pb2 import Status
 from tickwell.v1.flow_pb2 import Activation
 from tickwell.v1.job_service_pb2 import JobStats
@@ -76,6 +78,8 @@ class History:
                 reason="FOREIGN_HISTORY",
                 field="history",
             )
+        with suppress(Unavailable, StoreFull):  # the archiver tries again
+            await generations.reserve_uids(self._broker, self.database)
 
     async def run(self) -> None:
         archiving = self._broker.leadership.while_leading(self._archiver.run)

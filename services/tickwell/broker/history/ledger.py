@@ -8,7 +8,6 @@
 """
 
 from collections.abc import Callable
-from datetime import datetime
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -19,6 +18,7 @@ from tickwell.broker.history import rows as r
 from tickwell.broker.history.packing import Ints
 from tickwell.broker.history.rows import Rows
 from tickwell.model import times
+from tickwell.model.zones import clock
 
 PAGE_BITS = 8
 PAGE = 1 << PAGE_BITS
@@ -30,7 +30,7 @@ LAST = 17  # the position of its newest run
 _ZONE = 18  # a place in `_zones`, or 0 until it is looked up. The one cell that is not stored.
 _WIDTH = 19
 
-# Every zone's midnight falls on a quarter of an hour of UTC.
+# Clocks are changed only on a quarter of an hour of UTC.
 _QUARTER_MS = 15 * times.MINUTE_MS
 
 
@@ -44,12 +44,13 @@ class Turn(NamedTuple):
 
 
 def date_at(zone: str, time: int) -> int:
-    return _date_of_quarter(zone, time // _QUARTER_MS)
+    """In days since 1970."""
+    return (time + _offset_in(zone, time // _QUARTER_MS)) // times.DAY_MS
 
 
 @lru_cache(4096)
-def _date_of_quarter(zone: str, quarter: int) -> int:
-    return datetime.fromtimestamp(quarter * _QUARTER_MS // 1000, times.zone(zone)).toordinal()
+def _offset_in(zone: str, quarter: int) -> int:
+    return clock(zone).period(quarter * _QUARTER_MS // 1000).offset * 1000
 
 
 class Ledger:
@@ -196,10 +197,12 @@ class Ledger:
 
     def _dates(self, slots: Ints, rows: Rows) -> Ints:
         """The date on which each run ended, in its job's zone."""
-        pairs = rows.ended // _QUARTER_MS << 16 | self._zones_of(slots, rows.table[r.UID])
+        ended = rows.ended
+        pairs = ended // _QUARTER_MS << 16 | self._zones_of(slots, rows.table[r.UID])
         distinct, name_of = np.unique(pairs), list(self._zones)
-        dates = [_date_of_quarter(name_of[pair & 0xFFFF], pair >> 16) for pair in distinct.tolist()]
-        return np.asarray(np.take(dates, np.searchsorted(distinct, pairs)), np.int64)
+        offsets = [_offset_in(name_of[pair & 0xFFFF], pair >> 16) for pair in distinct.tolist()]
+        dates: Ints = (ended + np.take(offsets, np.searchsorted(distinct, pairs))) // times.DAY_MS
+        return dates
 
     def _follow_streaks(self, rows: Rows, slots: Ints, outcomes: Ints) -> list[Turn]:
         """Steps through the runs of those jobs alone that are failing or start to."""
