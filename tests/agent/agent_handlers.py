@@ -89,6 +89,16 @@ def tally(ctx):
 
 
 @handler
+def bulky(ctx):
+    return "x" * 1_000_000
+
+
+@handler(isolated=True)
+def weigh(ctx):
+    return [len(result.value) for result in ctx.results]
+
+
+@handler
 def distinct(ctx):
     return sorted({r.value for r in ctx.results if r.value})
 

@@ -163,6 +163,7 @@ def test_a_request_fails_unless_it_gets_2xx(site, web):
 
 
 def test_a_response_is_bounded_in_time_and_size(site, web):
-    assert site.run(http={"url": f"{web.url}/drip"}, timeout="200ms").state == "timed_out"
+    slow = site.run(http={"url": f"{web.url}/drip"}, timeout="200ms")
+    assert (slow.state, site.log(slow)) == ("timed_out", "")
     result = site.run(http={"url": f"{web.url}/flood"}).result
     assert result["truncated"] and len(result["body"]) == limits.HTTP_RESPONSE_BYTES

@@ -66,6 +66,10 @@ def test_a_grid_from_a_generator(site, kind, root):
     assert (failed.item, failed.error) == (3, "ValueError: cannot square 3")
 
 
+def test_a_worker_reduces_more_results_than_its_line_holds(site):
+    assert site.run(handler="bulky", shards=list(range(5)), reduce="weigh").result == [1_000_000] * 5
+
+
 def test_a_map_past_a_limit_fails_with_the_reason(site):
     assert "item 1 of the Map is 70,002 bytes" in site.run(handler="endless", distribution="grid").reason
 

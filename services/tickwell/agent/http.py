@@ -1,5 +1,6 @@
 """The `http` action. It runs on the links' loop, where no handler can hold it up."""
 
+import asyncio
 import json
 import os
 from pathlib import Path
@@ -56,6 +57,9 @@ class Requests:
                 data = await _read(response.content)
         except (aiohttp.ClientError, OSError, ValueError) as error:
             raise _failure(error) from None
+        except asyncio.CancelledError:
+            # A traceback of the library's would tell the job's owner nothing.
+            raise TaskFailure(task.stop_reason or "the request was cancelled") from None
         cut = len(data) > limits.HTTP_RESPONSE_BYTES
         if mask := task.log and task.log.mask:
             data = mask.feed(data)

@@ -50,6 +50,8 @@ class Workers:
         try:
             worker.write = lambda data: task.open_log().write(data)
             worker.send(work_of(handler, task))
+            if task.feeds:
+                await worker.send_all(task.feeds)
             while type(message := await worker.receive()) is Mapped:
                 await send_piece(task, message, self._offer)
         except (Exception, asyncio.CancelledError):

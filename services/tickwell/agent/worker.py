@@ -1,8 +1,8 @@
 """A worker process for isolated handlers. It loads no gRPC, and runs one task at a time.
 
-The agent sends the handlers' sources, and then a Work for each task. The worker answers the first
-with an error's text or "", and each Work with any pieces of a Map and then a Done. What a task logs
-or prints goes to the worker's own output, which the agent reads.
+The agent sends the handlers' sources, and then for each task a Work and any Feeds of a reducer. The worker
+answers the sources with an error's text or "", and each task with any pieces of a Map and then a Done.
+What a task logs or prints goes to the worker's own output, which the agent reads.
 """
 
 import asyncio
@@ -23,7 +23,7 @@ from tickwell.agent import values
 from tickwell.agent.context import Context, gauges
 from tickwell.agent.handlers import import_file, origin_of, registry
 from tickwell.agent.task import DONE, PLAIN, Ending, Host, Spec, Task, TaskFailure
-from tickwell.internal.v1.dispatch_pb2 import Assignment, Feed, Mapped
+from tickwell.internal.v1.dispatch_pb2 import Assignment, Mapped
 
 HEADER_BYTES = 8
 
@@ -31,7 +31,7 @@ HEADER_BYTES = 8
 inside = False
 
 # Plain tuples, since pickle imports a class anew for every message that names it.
-Work = tuple[str, tuple[str, int, bytes], tuple[int, str, str, int, int], bytes, list[bytes]]
+Work = tuple[str, tuple[str, int, bytes], tuple[int, str, str, int, int], bytes, int]
 # The ending unless it is DONE, the gauges that the task set, and the seconds that it took.
 Done = tuple[Ending | None, dict[str, float], float]
 
@@ -48,7 +48,7 @@ def work_of(handler: str, task: Task) -> Work:
         (host.name, host.log_level, task.spec.encoded),
         (task.number, task.job, task.params, task.uid, task.at),
         b"" if task.detail is PLAIN else task.detail.SerializeToString(),
-        [feed.SerializeToString() for feed in task.feeds],
+        len(task.feeds),
     )
 
 
@@ -86,7 +86,7 @@ def main() -> None:
     folder = os.open(".", getattr(os, "O_PATH", os.O_RDONLY))
     with asyncio.Runner() as runner, suppress(EOFError):
         while True:
-            send(contextvars.Context().run(_run, receive(), send, runner))
+            send(contextvars.Context().run(_run, *_next_task(receive), send, runner))
             _tidy(folder)
 
 
@@ -116,15 +116,19 @@ def _load(module: str, file: Path) -> None:
         import_file(file)
 
 
-def _run(work: Work, send: Callable[[Mapped], None], runner: asyncio.Runner) -> Done:
-    handler, spec, (number, job, params, uid, at), detail, feeds = work
+def _next_task(receive: Callable[[], Any]) -> tuple[str, Task]:
+    handler, spec, (number, job, params, uid, at), detail, feeds = receive()
     task = Task(number, _spec(*spec), job, params, uid, at)
+    if detail:
+        task.detail = Assignment.FromString(detail)
+        task.feeds = [receive() for _ in range(feeds)]
+    return handler, task
+
+
+def _run(handler: str, task: Task, send: Callable[[Mapped], None], runner: asyncio.Runner) -> Done:
     # The agent cuts the log, and counts what it drops.
     log = task.open_log()
     log.head_bytes = sys.maxsize
-    if detail:
-        task.detail = Assignment.FromString(detail)
-        task.feeds = [Feed.FromString(feed) for feed in feeds]
 
     def offer(_: Task, piece: Mapped) -> bool:
         send(piece)

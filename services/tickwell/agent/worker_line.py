@@ -4,7 +4,7 @@ import asyncio
 import pickle
 import shlex
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from tickwell.agent.children import Child, clean_environment, pauses, python_command
@@ -48,6 +48,12 @@ class Worker:
     def send(self, message: object) -> None:
         if not self._writer.is_closing():
             self._writer.write(frame(message))
+
+    async def send_all(self, messages: Iterable[object]) -> None:
+        """Only as fast as the worker reads them, so that a reducer's results are never all copied at once."""
+        for message in messages:
+            self.send(message)
+            await self._writer.drain()
 
     async def receive(self) -> Any:
         """The next message, after what was printed before it. Raises EOFError or OSError if none can come."""
