@@ -75,11 +75,14 @@ def test_a_clock_that_was_ten_years_ahead_does_not_strand_the_days():
     assert ledger.counts(1, cell.date_at("UTC", now)) == [1, 0, 0]
 
 
-def test_the_pages_of_forgotten_jobs_are_used_again():
-    ledger, sizes = Ledger(lambda _: "UTC"), set()
-    for uid in range(1, 100_000, 1000):
-        ledger.count(rows_of([Ended(uid, 1)], uid))
-        ledger.forget(np.array([uid]))
-        assert [ledger.dump(page) for page in ledger.dirty_pages()] == [None]
-        sizes.add(len(ledger.cells))
-    assert len(sizes) == 1
+def test_memory_and_storage_follow_the_jobs_that_remain_however_scattered():
+    ledger, kept = Ledger(lambda _: "UTC"), list(range(1, 30_000, 300))
+    for uid in kept:
+        ledger.count(rows_of([Ended(uid + n, 1) for n in range(300)], uid))
+        ledger.forget(np.arange(uid + 1, uid + 300))
+    assert ledger.uids().tolist() == kept
+    assert [ledger.counts(uid) for uid in kept] == [[1, 0, 0]] * 100
+    assert len(ledger.cells) < 1000
+    assert sum(len(ledger.dump(page) or b"") for page in ledger.dirty_pages()) < 100 * 200
+    ledger.forget(ledger.uids())
+    assert {ledger.dump(page) for page in ledger.dirty_pages()} == {None}

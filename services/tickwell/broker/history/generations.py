@@ -3,7 +3,6 @@
 import logging
 from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
 from sqlalchemy import Connection, func, select
 
 from tickwell.broker.history import ledger as cell
@@ -68,7 +67,7 @@ def _last_uid(conn: Connection, generation: str) -> int:
 
 def export_totals(conn: Connection, views: Views) -> Totals:
     ledger = records.load_ledger(conn, views.at(conn), lambda _: "UTC")
-    uids = np.sort(ledger.uids())
+    uids = ledger.uids()
     successes, failures, others = (ledger.read(uids, cell.TOTAL + outcome).tolist() for outcome in range(3))
     return Totals(uid=uids.tolist(), successes=successes, failures=failures, others=others)
 

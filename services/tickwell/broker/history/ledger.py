@@ -1,9 +1,8 @@
 """Each job's counters and streak. No clock and no I/O.
 
-- Jobs are held in pages of consecutive uids, so that memory follows the jobs that exist and not the uids
-  that were ever given out.
-- A page is stored with a position. The page plus its jobs' runs past that position is the truth, and `count`
-  is the one way to get there: for the archiver, for its recovery and for a reader of one job.
+- Jobs are stored in pages of consecutive uids, each with a position. The page plus its jobs' runs past that
+  position is the truth, and `count` is the one way to get there: for the archiver, for its recovery and for a
+  reader of one job.
 - A job has two days of counts, for even and for odd dates, each tagged with its date.
 """
 
@@ -17,11 +16,9 @@ from tickwell.broker.history import packing
 from tickwell.broker.history import rows as r
 from tickwell.broker.history.packing import Ints
 from tickwell.broker.history.rows import Rows
+from tickwell.broker.history.slots import PAGE_BITS, Slots, grown
 from tickwell.model import times
 from tickwell.model.zones import clock
-
-PAGE_BITS = 8
-PAGE = 1 << PAGE_BITS
 
 # A job's cells. TOTAL and IMPORTED are followed by the other two outcomes, and a day's date by all three.
 TOTAL, IMPORTED, DAYS = 0, 3, 6
@@ -55,44 +52,25 @@ def _offset_in(zone: str, quarter: int) -> int:
 
 class Ledger:
     def __init__(self, zone_of: Callable[[int], str]) -> None:
-        self.cells: Ints = np.zeros((PAGE, _WIDTH), np.int64)
+        self.cells: Ints = np.zeros((1, _WIDTH), np.int64)  # by slot; that of absent jobs stays empty
+        self._slots = Slots()
         self._zone_of = zone_of
         self._zones = {"": 0}
-        # A frame is a page's place in `cells`. Frame 0 stays empty, and stands for every absent page.
-        self._frames = np.zeros(1, np.int32)  # by page
-        self._pages = np.full(1, -1)  # by frame, as are the next two
-        self._stored_at = np.zeros(1, np.int64)
+        self._stored_at: Ints = np.zeros(1, np.int64)  # by page, as is the next
         self._dirty = np.zeros(1, bool)
-        self._free: list[int] = []
-
-    def slots(self, uids: Ints) -> Ints:
-        """The jobs' rows in `cells`, made if need be. It may replace `cells`."""
-        pages = uids >> PAGE_BITS
-        if (short := int(pages.max(initial=0)) + 1 - len(self._frames)) > 0:
-            self._frames = np.pad(self._frames, (0, short + 1024))
-        if not (frames := self._frames[pages]).all():
-            for page in np.unique(pages[frames == 0]).tolist():
-                self._add_page(page)
-            frames = self._frames[pages]
-        slots: Ints = frames.astype(np.int64) << PAGE_BITS | uids & (PAGE - 1)
-        return slots
 
     def read(self, uids: Ints, cell: int) -> Ints:
-        slots = self.slots(uids)
-        return self.cells[:, cell][slots]
+        return self.cells[:, cell][self._slots.find(uids)]
 
     def uids(self) -> Ints:
-        """Every job of which anything is known."""
-        known = self.cells[:, RECORDS] | self.cells[:, APP] | self.cells[:, TOTAL : TOTAL + 3].any(axis=1)
-        slots = np.flatnonzero(known)
-        uids: Ints = self._pages[slots >> PAGE_BITS] << PAGE_BITS | slots & (PAGE - 1)
-        return uids
+        """Every job of which anything is known, in order."""
+        return self._slots.uids()
 
     def count(self, rows: Rows) -> list[Turn]:
         """Adds the next runs, in any order. Those that a stored page holds are passed over."""
-        slots = self.slots(rows.table[r.UID])
-        if not (unseen := rows.table[r.POSITION] > self._stored_at[slots >> PAGE_BITS]).all():
-            rows, slots = rows.where(unseen), slots[unseen]
+        slots, pages = self._add(rows.table[r.UID]), rows.table[r.UID] >> PAGE_BITS
+        if not (unseen := rows.table[r.POSITION] > self._stored_at[pages]).all():
+            rows, slots, pages = rows.where(unseen), slots[unseen], pages[unseen]
         if not rows.size:
             return []
         table, flat, first = rows.table, self.cells.reshape(-1), slots * _WIDTH
@@ -108,19 +86,19 @@ class Ledger:
             tags = first[on] + DAYS + 4 * (date & 1)
             flat[tags[flat[tags] != date, None] + np.arange(4)] = (date, 0, 0, 0)
             np.add.at(flat, tags + 1 + outcomes[on], table[r.COUNT, on])
-        self._dirty[slots >> PAGE_BITS] = True
+        self._dirty[pages] = True
         return turns
 
     def introduce(self, uids: Ints, apps: Ints) -> None:
         """Does ahead of jobs' runs what `count` would have to at the first."""
-        slots = self.slots(uids)
-        self._dirty[slots[self.cells[slots, APP] != apps] >> PAGE_BITS] = True
+        slots = self._add(uids)
+        self._touch(uids[self.cells[slots, APP] != apps])
         self.cells[slots, APP] = apps
         self._zones_of(slots, uids)
 
     def counts(self, uid: int, date: int | None = None) -> list[int]:
         """By outcome, for one date or in all."""
-        (slot,) = self.slots(np.array([uid]))
+        (slot,) = self._slots.find(np.array([uid]))
         cells: list[int] = self.cells[slot].tolist()
         if date is None:
             return cells[TOTAL : TOTAL + 3]
@@ -129,7 +107,7 @@ class Ledger:
 
     def mend(self, uids: Ints, totals: Ints) -> list[int]:
         """Adopts the scheduler's totals for this generation, a row a job. Returns the pages that changed."""
-        slots = self.slots(uids)
+        slots = self._add(uids)
         totals = totals + self.cells[slots, IMPORTED : IMPORTED + 3]
         differs = (totals != self.cells[slots, TOTAL : TOTAL + 3]).any(axis=1)
         self.cells[slots, TOTAL : TOTAL + 3] = totals
@@ -138,52 +116,50 @@ class Ledger:
 
     def restart(self, uids: Ints, totals: Ints) -> None:
         """Starts a generation from a backup's totals."""
-        slots = self.slots(uids)
+        slots = self._add(uids)
         self.cells[:, TOTAL : IMPORTED + 3] = 0
         self.cells[slots, TOTAL : IMPORTED + 3] = np.tile(totals, 2)
-        self._dirty[:] = self._pages >= 0
+        self._touch(self.uids())
 
     def forget(self, uids: Ints) -> None:
-        slots = self.slots(uids)
-        self.cells[slots] = 0
-        self._dirty[slots >> PAGE_BITS] = True
+        self.cells[self._slots.find(uids)] = 0
+        self._slots.remove(uids)
+        self._touch(uids)
 
     def forget_zones(self, uids: Ints | None) -> None:
         """Has the zones of these jobs, or of all, looked up again."""
-        slots = slice(None) if uids is None else self.slots(uids)
-        self.cells[slots, _ZONE] = 0
+        self.cells[slice(self._slots.end) if uids is None else self._slots.find(uids), _ZONE] = 0
 
     def dirty_pages(self) -> list[int]:
-        pages: list[int] = self._pages[self._dirty].tolist()
+        pages: list[int] = np.flatnonzero(self._dirty).tolist()
         return pages
 
     def load(self, page: int, position: int, data: bytes) -> None:
-        (slot,) = self.slots(np.array([page << PAGE_BITS]))
-        self.cells[slot : slot + PAGE, :_ZONE] = packing.unpack(data)[0].T
-        self._stored_at[slot >> PAGE_BITS] = position
+        table, _ = packing.unpack(data)
+        slots = self._add(table[0])
+        self.cells[slots, :_ZONE] = table[1:].T
+        self._stored_at[page] = position
 
     def dump(self, page: int) -> bytes | None:
-        """A page to store, which is then clean. None if it is empty, and then it is gone."""
-        frame = int(self._frames[page])
-        cells = self.cells[frame * PAGE : (frame + 1) * PAGE]
-        self._dirty[frame] = False
-        if cells[:, :_ZONE].any():
-            return packing.pack(np.ascontiguousarray(cells[:, :_ZONE].T))
-        cells[:], self._frames[page], self._pages[frame], self._stored_at[frame] = 0, 0, -1, 0
-        self._free.append(frame)
-        return None
+        """A page to store, which is then clean. None if it has no job."""
+        uids = self._slots.uids(page)
+        self._dirty[page] = False
+        return (
+            packing.pack(np.vstack([uids, self.cells[self._slots.find(uids), :_ZONE].T]))
+            if len(uids)
+            else None
+        )
 
-    def _add_page(self, page: int) -> None:
-        if not self._free:
-            have = len(self._pages)
-            more, old = have + 1, self.cells
-            self.cells = np.zeros(((have + more) * PAGE, _WIDTH), np.int64)  # takes memory only once written
-            self.cells[: len(old)] = old
-            self._pages = np.pad(self._pages, (0, more), constant_values=-1)
-            self._stored_at, self._dirty = np.pad(self._stored_at, (0, more)), np.pad(self._dirty, (0, more))
-            self._free = list(range(have + more - 1, have - 1, -1))
-        frame = self._free.pop()
-        self._frames[page], self._pages[frame] = frame, page
+    def _add(self, uids: Ints) -> Ints:
+        """The jobs' rows in `cells`, made if need be. It may replace `cells`."""
+        slots = self._slots.add(uids)
+        self.cells = grown(self.cells, self._slots.end)
+        pages = (int(uids.max(initial=0)) >> PAGE_BITS) + 1
+        self._stored_at, self._dirty = grown(self._stored_at, pages), grown(self._dirty, pages)
+        return slots
+
+    def _touch(self, uids: Ints) -> None:
+        self._dirty[uids >> PAGE_BITS] = True
 
     def _zones_of(self, slots: Ints, uids: Ints) -> Ints:
         zones: Ints = self.cells[slots, _ZONE]

@@ -11,10 +11,11 @@ from tickwell.broker.history import rows as r
 from tickwell.broker.history import schema, segments
 from tickwell.broker.history.database import chunks
 from tickwell.broker.history.labels import servers_of
-from tickwell.broker.history.ledger import PAGE_BITS, Ledger
+from tickwell.broker.history.ledger import Ledger
 from tickwell.broker.history.packing import Ints, Mask
 from tickwell.broker.history.rows import NO_ROWS, Rows
 from tickwell.broker.history.search import Search, find, newest, read_blocks
+from tickwell.broker.history.slots import PAGE_BITS
 from tickwell.broker.history.view import View
 from tickwell.internal.v1.journal_pb2 import FinishedDetail
 from tickwell.model import limits
