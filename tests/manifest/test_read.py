@@ -203,3 +203,24 @@ def test_pieces_keep_the_order_and_a_brokers_error_finds_its_line():
     assert isinstance(error, PermissionDenied)
     assert str(error) == "f.yaml:14027: jobs[7012].shell: not allowed"
     assert manifest.locate(InvalidArgument("bad", field="set")).field == "set"
+
+
+def test_a_name_may_hold_its_app():
+    [job] = read_manifest(b"name,shell\niot/lamp,true\n").whole().jobs
+    assert (job.app, job.name) == ("iot", "lamp")
+    with pytest.raises(InvalidArgument, match="give only one"):
+        read_manifest(b"app,name,shell\nother,iot/lamp,true\n")
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("name,schedule\na,@daily", "use cron or every"),
+        ("- {name: a, command: x}", "use shell"),
+        ("- {name: a, next_time: x}", "remove it"),
+        ("- {name: a, shell: 'login ${secret:key}'}", "give env a variable"),
+    ],
+)
+def test_no_remedy_or_silence_leaves_a_job_that_does_something_else(text, said):
+    with pytest.raises(InvalidArgument, match=said):
+        read_manifest(text.encode())

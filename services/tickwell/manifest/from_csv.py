@@ -13,9 +13,9 @@ from google.protobuf.descriptor import Descriptor
 from tickwell.manifest.from_json import decode
 from tickwell.manifest.source import JOB_FIELDS, Item, Source
 from tickwell.model import limits
-from tickwell.model.codec import is_json, is_map
+from tickwell.model.codec import is_json, is_map, suggest_field
 from tickwell.model.errors import InvalidArgument
-from tickwell.model.names import quoted, suggest
+from tickwell.model.names import quoted
 from tickwell.v1.job_pb2 import Job
 
 _SEPARATORS = ",;\t|"
@@ -106,7 +106,7 @@ def _column(source: Source, line: int, title: str) -> _Column:
         part, _, rest = rest.partition(".")
         field = message.fields_by_name.get(_field_name(part))
         if field is None:
-            remedy = suggest(part, message.fields_by_name, f"remove it, or call it tags.{_field_name(part)}")
+            remedy = suggest_field(message, part, f"remove it, or call it tags.{_field_name(part)}")
             raise source.fault(line, f"the column {quoted(title)} is no field; {remedy}", "UNKNOWN_FIELD")
         path += (field.name,)
         nested = (

@@ -13,7 +13,7 @@ from tickwell.manifest.source import JOB_FIELDS, SECTIONS, Item, Source, load
 from tickwell.model import limits, times, validate
 from tickwell.model.codec import from_plain, within
 from tickwell.model.errors import InvalidArgument, TickwellError
-from tickwell.model.names import DEFAULT_APP, check_name
+from tickwell.model.names import DEFAULT_APP, check_name, in_app, split_job
 from tickwell.v1.alert_pb2 import Channel
 from tickwell.v1.app_pb2 import App
 from tickwell.v1.calendar_pb2 import Calendar
@@ -149,6 +149,8 @@ class _Collector:
                 )
             waiting = _local_times(data) if kind is Job else ()
             message = from_plain(kind, data | dict.fromkeys(dict(waiting)) if waiting else data)
+            if kind is Job and "/" in message.name:
+                message.app, message.name = split_job(in_app(message.name, message.app), "name")
             if waiting:
                 self._waiting.append((index, waiting))
             else:

@@ -46,6 +46,14 @@ def command(value: str, field: str) -> None:
         raise invalid(field, "it is blank; give something to run")
 
 
+def shell(value: str, field: str) -> None:
+    command(value, field)
+    # A shell would fail on it, or take it for part of a variable and put nothing in its place.
+    if "${secret:" in value and (found := SECRET.search(value)) and not found[1].isdigit():
+        problem = f"a command line is not filled in; give env a variable that holds {found[0]}, and use that"
+        raise invalid(field, problem, "BAD_SECRET")
+
+
 def handler(name: str, field: str) -> None:
     if not _HANDLER.fullmatch(name):
         raise invalid(

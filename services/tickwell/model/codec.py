@@ -35,6 +35,16 @@ _INTEGER_RANGES = {
 }
 # What these optional fields mean when they are unset in a stored definition.
 _IMPLIED = {"tickwell.v1.Job.paused": False, "tickwell.v1.App.auto_scale": True}
+# What other schedulers call a job's fields, where the nearest spelling would mislead.
+_SYNONYMS = {
+    "schedule": "cron every second_delay at",
+    "interval": "every second_delay",
+    "command": "shell",
+    "cmd": "shell",
+    "url": "http",
+    "args": "params",
+    "tz": "timezone",
+}
 
 
 def is_json(field: FieldDescriptor) -> bool:
@@ -99,9 +109,8 @@ def _read_fields(descriptor: Descriptor, data: Any, zone: str) -> dict[str, Any]
     for name, value in data.items():
         read = readers.get(name)
         if read is None:
-            remedy = suggest(
-                str(name), readers, "remove it, or see the manual for the fields" if len(readers) > 12 else ""
-            )
+            otherwise = "remove it, or see the manual for the fields" if len(readers) > 12 else ""
+            remedy = suggest_field(descriptor, str(name), otherwise)
             raise InvalidArgument(
                 f"there is no such field; {remedy}", reason="UNKNOWN_FIELD", field=_label(name)
             )
@@ -112,6 +121,14 @@ def _read_fields(descriptor: Descriptor, data: Any, zone: str) -> dict[str, Any]
         except InvalidArgument as error:
             raise error if error.reason == "BAD_TIMEZONE" else within(name, error) from None
     return fields
+
+
+def suggest_field(descriptor: Descriptor, name: str, otherwise: str = "") -> str:
+    """The remedy for an unknown field. It names no output-only one, whose value would be passed over."""
+    stated = [field.name for field in descriptor.fields if not is_output_only(field)]
+    if ours := [field for field in _SYNONYMS.get(name.lower(), "").split() if field in stated]:
+        return f"use {' or '.join(ours)}"
+    return suggest(name, stated, otherwise)
 
 
 def _label(key: object) -> str:

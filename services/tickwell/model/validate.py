@@ -204,7 +204,7 @@ _JOB: dict[str, _Check] = _DEFAULTS | {
     "calendar": check_name,
     "jitter": checks.duration,
     "handler": checks.handler,
-    "shell": checks.command,
+    "shell": checks.shell,
     "script": checks.script,
     "http": checks.http,
     "params": checks.json_text,
