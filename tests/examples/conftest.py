@@ -12,7 +12,7 @@ from harness import Cluster
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def server(tmp_path_factory):
     """The server that docs/examples/README.md starts, in a copy of that folder."""
     folder = tmp_path_factory.mktemp("checkout") / "docs" / "examples"

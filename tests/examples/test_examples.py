@@ -14,6 +14,8 @@ from harness import eventually, program
 ROOT = Path(__file__).parents[2]
 README = "examples/README.md"
 DEBIANS_GO_LIBRARIES = Path("/usr/share/gocode")
+# On a new machine, these compile or download all of gRPC.
+builds = pytest.mark.timeout(900)
 
 
 @pytest.fixture(scope="module")
@@ -84,6 +86,7 @@ def test_the_sync_follows_its_source_and_alerts_while_it_cannot(server, shell, c
     client.jobs.delete("shop/sync-orders")
 
 
+@builds
 def test_the_go_client(server, tmp_path):
     folder = server.folder / "go"
     path = ":".join(map(str, [*folders_of("go", "protoc-gen-go", "protoc-gen-go-grpc"), server.env["PATH"]]))
@@ -102,6 +105,7 @@ def test_the_go_client(server, tmp_path):
     assert json.loads(result.removeprefix("result:")) == {"greeting": "Hello, Go!"}
 
 
+@builds
 def test_the_typescript_client(server, shell):
     checkout = server.folder.parents[1]
     (checkout / "scripts").mkdir()
