@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from playwright.sync_api import TimeoutError as PlaywrightTimeout
 from playwright.sync_api import expect, sync_playwright
 
 from harness import eventually, free_port, program
@@ -118,13 +119,16 @@ def test_create_a_job_see_it_run_and_read_its_records(site, admin, page):
 
 
 def test_a_slow_script_does_not_let_a_delete_through_unasked(site, admin, page):
-    def slowly(route):
-        page.wait_for_timeout(700)
-        route.continue_()
-
+    held = []
     admin.jobs.put("slow/kept", handler="echo")
-    page.route("**/morph.js", slowly, times=1)
-    page.goto(f"{site.url}/jobs/slow/kept", wait_until="commit")
+    page.route("**/morph.js", lambda route: held.append(route))
+    with page.expect_request("**/morph.js"):
+        page.goto(f"{site.url}/jobs/slow/kept", wait_until="commit")
+    with pytest.raises(PlaywrightTimeout):
+        button(page, "Delete").click(timeout=1500)
+    for route in held:
+        route.continue_()
+    page.unroute("**/morph.js")
     button(page, "Delete").click()
     button(page.get_by_role("dialog"), "Go back").click()
     assert admin.jobs.get("slow/kept")
