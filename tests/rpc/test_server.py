@@ -12,6 +12,7 @@ from tickwell.rpc.access import caller
 from tickwell.rpc.channels import bearer, dial
 from tickwell.rpc.server import Server
 from tickwell.rpc.status import to_error
+from tickwell.rpc.tasks import cancel
 from tickwell.rpc.tls import Tls
 from tickwell.store import keys
 from tickwell.store.base import Delete
@@ -80,6 +81,11 @@ async def refusal(call):
     with pytest.raises(grpc.RpcError) as raised:
         await call
     return to_error(raised.value)
+
+
+async def drain(stream):
+    while await stream.read() is not grpc.aio.EOF:
+        pass
 
 
 def check_health(channel):
@@ -155,14 +161,24 @@ async def test_revocation_ends_that_tokens_streams_whether_they_read_or_write(ru
     await asyncio.gather(writing.read(), reading.read())
     await embedded_store.txn({}, [Delete(keys.TOKENS + "revoked")])
 
-    async def drain(stream):
-        while await stream.read():
-            pass
-
     for stream in (reading, writing):
         assert isinstance(await refusal(drain(stream)), errors.Unauthenticated)
     await other.write(cluster_pb2.ApplyRequest())
     assert await other.read() == cluster_pb2.ApplyResponse()
+
+
+async def test_a_stream_whose_first_write_is_cancelled_still_gets_its_status(tokens, issue, monkeypatch):
+    async def refuse_while_writing(self, request, context):
+        writing = asyncio.create_task(context.write(cluster_pb2.BackupResponse()))
+        await asyncio.sleep(0)
+        await cancel([writing])
+        raise errors.AlreadyExists("taken")
+
+    monkeypatch.setattr(Streams, "Backup", refuse_while_writing)
+    async with Running(tokens) as running:
+        metadata = bearer(await issue("a"))
+        call = running.cluster_stub.Backup(cluster_pb2.BackupRequest(), metadata=metadata, timeout=20)
+        assert isinstance(await refusal(drain(call)), errors.AlreadyExists)
 
 
 async def test_health_needs_no_token_and_follows_the_server(running):

@@ -10,10 +10,10 @@ from tickwell.console.app import Console
 from tickwell.console.connection import connect
 from tickwell.model.errors import PermissionDenied, TickwellError, Unauthenticated
 from tickwell.rpc import telemetry
-from tickwell.rpc.access import Tokens
+from tickwell.rpc.access import Tokens, secret_in
 from tickwell.rpc.permissions import READ, authorize
-from tickwell.rpc.server import cannot_listen
-from tickwell.rpc.tls import is_loopback, join_address, split_address
+from tickwell.rpc.tls import is_loopback, split_address
+from tickwell.rpc.web import serve_app
 from tickwell.sdk.client import AsyncClient
 
 _READ_METRICS = READ._replace(cluster_wide=True)
@@ -25,20 +25,12 @@ _RELAYED = ("Forwarded", "X-Forwarded-For")
 async def serve_http(broker: Broker, grpc_address: str) -> AsyncIterator[str]:
     """Listens for as long as the context lasts, and gives the address that it bound."""
     listen, tls = broker.options.http, broker.options.tls
-    host, port = split_address(listen, "--http")
+    host, _ = split_address(listen, "--http")
     context = tls.http_context(listen)
     async with await connect(grpc_address, tls) as client:
         app = build_app(broker, client, local=is_loopback(host) and context is None)
-        runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
-        await runner.setup()
-        try:
-            try:
-                await web.TCPSite(runner, host, port, ssl_context=context).start()
-            except OSError as error:
-                raise cannot_listen(listen, "--http", error) from None
-            yield join_address(host, runner.addresses[0][1])
-        finally:
-            await runner.cleanup()
+        async with serve_app(app, listen, "--http", context) as bound:
+            yield bound
 
 
 def build_app(broker: Broker, client: AsyncClient, *, local: bool) -> web.Application:
@@ -67,9 +59,8 @@ def build_app(broker: Broker, client: AsyncClient, *, local: bool) -> web.Applic
 
 
 async def _check_scraper(tokens: Tokens, authorization: str) -> None:
-    scheme, _, secret = authorization.partition(" ")
-    if scheme.lower() != "bearer":
+    if not (secret := secret_in(authorization)):
         raise Unauthenticated(
             "/metrics needs the header `Authorization: Bearer TOKEN`, with a viewer's token"
         )
-    authorize(_READ_METRICS, await tokens.authenticate(secret.strip()), "/metrics")
+    authorize(_READ_METRICS, await tokens.authenticate(secret), "/metrics")

@@ -68,6 +68,12 @@ def new_token(token: Token) -> tuple[str, StoredToken]:
     return secret, stored
 
 
+def secret_in(authorization: str) -> str:
+    """Of a header that says `Bearer SECRET`, else nothing."""
+    scheme, _, secret = authorization.partition(" ")
+    return secret.strip() if scheme.lower() == "bearer" else ""
+
+
 def unknown_token() -> Unauthenticated:
     return Unauthenticated(
         "the token is unknown or has been revoked: ask an admin to run `tickwell token create`",

@@ -14,7 +14,7 @@ from typing import Any
 import grpc
 
 from tickwell.model.errors import TickwellError, Unauthenticated, Unavailable
-from tickwell.rpc.access import Caller, Tokens, current_caller, unknown_token
+from tickwell.rpc.access import Caller, Tokens, current_caller, secret_in, unknown_token
 from tickwell.rpc.permissions import CLOSED, RULES, Rule, authorize
 from tickwell.rpc.status import to_status
 from tickwell.store.base import Compacted
@@ -52,6 +52,10 @@ class Gate:
             try:
                 caller = await self._admit(rule, method, context)
                 current_caller.set(caller)
+                if handler.response_streaming:
+                    # Headers would go with the first write. If that is cancelled, gRPC tries to send them
+                    # again with the status, fails, and leaves the client waiting for ever.
+                    await context.send_initial_metadata(())
                 if on_write and handler.request_streaming:
                     request = _Remembering(request)
                 async with _audited(on_write, caller, method, request) if on_write else nullcontext():
@@ -73,8 +77,7 @@ class Gate:
         header = next(
             (value for key, value in context.invocation_metadata() or () if key == "authorization"), ""
         )
-        scheme, _, secret = str(header).partition(" ")
-        if scheme.lower() != "bearer" or not (secret := secret.strip()):
+        if not (secret := secret_in(str(header))):
             raise Unauthenticated(
                 "the call has no token: set TICKWELL_TOKEN, or send `authorization: Bearer TOKEN`",
                 reason="NO_TOKEN",

@@ -13,8 +13,6 @@ from typing import TYPE_CHECKING
 
 from opentelemetry import metrics
 
-from tickwell.rpc.tls import join_address, split_address
-
 if TYPE_CHECKING:
     from opentelemetry.sdk.resources import Resource
     from opentelemetry.trace import Tracer
@@ -81,7 +79,7 @@ async def serve_metrics(
         return
     from aiohttp import web
 
-    from tickwell.rpc.server import cannot_listen
+    from tickwell.rpc.web import serve_app
 
     async def get_metrics(_: web.Request) -> web.Response:
         return web.Response(
@@ -91,22 +89,12 @@ async def serve_metrics(
     async def get_health(_: web.Request) -> web.Response:
         return web.Response(text="ok\n") if healthy() else web.Response(status=503, text="unhealthy\n")
 
-    host, port = split_address(address, "--metrics")
     _start_metrics()
     app = web.Application()
     app.add_routes([web.get("/metrics", get_metrics), web.get("/healthz", get_health)])
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
-    await runner.setup()
-    try:
-        try:
-            await web.TCPSite(runner, host, port).start()
-        except OSError as error:
-            raise cannot_listen(address, "--metrics", error) from None
-        bound = join_address(host, runner.addresses[0][1])
+    async with serve_app(app, address, "--metrics") as bound:
         log.info("serving /metrics and /healthz on %s", bound)
         yield bound
-    finally:
-        await runner.cleanup()
 
 
 @functools.cache
