@@ -61,7 +61,7 @@ async def test_every_filter_pages_as_a_scan_would(desk, monkeypatch):
         scope = rng.choice([(), ("ab", "a")])
         expected = [f"{s.job.app}/{s.job.name}" for s in everything if matches(s, request, scope)]
         found, total = await search.find_jobs(desk.catalog.jobs, request, scope, "", 9)
-        while found and (
+        while 0 < len(found) <= len(expected) and (
             more := (await search.find_jobs(desk.catalog.jobs, request, scope, found[-1], 9))[0]
         ):
             found += more
@@ -95,7 +95,7 @@ def test_a_new_list_tells_listeners_of_just_what_changed(desk):
 
 
 def test_a_page_of_large_messages_ends_early(monkeypatch):
-    monkeypatch.setattr("tickwell.model.limits.PAGE_BYTES", 5)
+    monkeypatch.setattr("tickwell.model.limits.PAGE_BYTES", 2 * App(name="a").ByteSize() + 2)
     first, token = paging.page_of_messages("dcba", lambda name: App(name=name), 0, "")
     rest, last = paging.page_of_messages("dcba", lambda name: App(name=name), 0, token)
     assert ([app.name for app in first], [app.name for app in rest], last) == (["a", "b"], ["c", "d"], "")

@@ -2,7 +2,7 @@
 
 import base64
 from bisect import bisect_right
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 from google.protobuf.message import Message
@@ -60,11 +60,18 @@ def page_of_messages(
 ) -> tuple[list[M], str]:
     """As `page_of`, but gives each name's message, and ends the page early if they are large."""
     page, next_token = page_of(names, size, token)
+    shown, cut_at = fit(page, show)
+    return shown, cut_at or next_token
+
+
+def fit(page: Sequence[str], show: Callable[[str], M]) -> tuple[list[M], str]:
+    """The messages of as many names as fit one answer, at least one, and a token if that is not all."""
     shown: list[M] = []
     room = limits.PAGE_BYTES
     for name in page:
-        shown.append(show(name))
-        room -= shown[-1].ByteSize()
-        if room <= 0 and name != page[-1]:
-            return shown, to_token(name)
-    return shown, next_token
+        message = show(name)
+        room -= message.ByteSize()
+        if room < 0 and shown:
+            return shown, to_token(page[len(shown) - 1])
+        shown.append(message)
+    return shown, ""

@@ -102,9 +102,7 @@ def _check_params(params: str) -> None:
 
 
 async def _check_server(broker: Broker, name: str, caller: Caller) -> None:
-    await broker.directory.ready()
-    directory = broker.directory
-    known = sorted(server for server in directory.ledger.names() if directory.serves(server, caller))
+    known = await broker.directory.seen_by(caller)
     if name not in known:
         listed = ", ".join(known[:20]) + (", ..." if len(known) > 20 else "")
         raise InvalidArgument(

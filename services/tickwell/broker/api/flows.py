@@ -7,7 +7,7 @@ from google.protobuf.empty_pb2 import Empty
 from tickwell.broker import paging
 from tickwell.broker.balancer.rules import Rule
 from tickwell.broker.context import Broker
-from tickwell.broker.edits import shared
+from tickwell.broker.edits import masks, shared
 from tickwell.internal.v1.directory_pb2 import FlowState
 from tickwell.model import limits
 from tickwell.model.names import check_name
@@ -27,9 +27,7 @@ class FlowServicer(FlowServiceServicer):
         self._directory = broker.directory
 
     async def PutFlow(self, request: pb.PutFlowRequest, context: Any) -> pb.Flow:
-        flow = request.flow
-        flow.ClearField("status")
-        flow.ClearField("activations")
+        flow = masks.strip(request.flow)
         check_flow(flow)
         await self._broker.writer.write(lambda draft: shared.put_flow(draft, flow))
         return flow
@@ -47,7 +45,7 @@ class FlowServicer(FlowServiceServicer):
         flow, rule = self._definition(name), self._directory.book().rules.get(name)
         if rule is None:
             return flow
-        servers = await self._servers()
+        servers = await self._directory.seen_by(caller())
         judged = [server for server in servers if not rule.excludes(self._directory.ledger.hello(server))]
         await self._directory.exchange.learn(judged, flow=name)
         shown = {*servers, *(() if caller().apps else flow.servers)}
@@ -62,10 +60,9 @@ class FlowServicer(FlowServiceServicer):
 
     async def ListFlows(self, request: pb.ListFlowsRequest, context: Any) -> pb.ListFlowsResponse:
         await self._broker.catalog.fresh()
-        servers = await self._servers()
+        servers = await self._directory.seen_by(caller())
         visible = filter(self._sees, self._broker.catalog.flows)
         names, token = paging.page_of(visible, request.page_size, request.page_token)
-        response, size = pb.ListFlowsResponse(next_page_token=token), 0
         rules = self._directory.book().rules
         active: dict[str, list[pb.FlowStatus]] = {name: [] for name in names if name in rules}
         for server in servers:
@@ -73,26 +70,13 @@ class FlowServicer(FlowServiceServicer):
             for name, state in record.state.flows.items() if record else ():
                 if name in active and rules[name].is_active_in(state):
                     active[name].append(_stored_status(server, state, "active"))
-        for name in names:
-            flow = self._definition(name)
-            _extend(flow, active.get(name, []))
-            size += flow.ByteSize()
-            if size > limits.PAGE_BYTES and response.flows:
-                response.next_page_token = paging.to_token(response.flows[-1].name)
-                break
-            response.flows.append(flow)
-        return response
+        shown, cut_at = paging.fit(names, lambda name: _extend(self._definition(name), active.get(name, [])))
+        return pb.ListFlowsResponse(flows=shown, next_page_token=cut_at or token)
 
     def _sees(self, name: str) -> bool:
         if rule := self._directory.book().rules.get(name):
             return all(map(caller().sees, rule.apps))
         return name in self._broker.catalog.flows and not caller().apps
-
-    async def _servers(self) -> list[str]:
-        await self._directory.ready()
-        return sorted(
-            name for name in self._directory.ledger.names() if self._directory.serves(name, caller())
-        )
 
     def _definition(self, name: str) -> pb.Flow:
         flow = pb.Flow()
@@ -122,11 +106,12 @@ def _stored_status(server: str, state: FlowState, reason: str) -> pb.FlowStatus:
     return pb.FlowStatus(server=server, active=True, reason=reason, values=state.values, since=since)
 
 
-def _extend(flow: pb.Flow, statuses: list[pb.FlowStatus]) -> None:
+def _extend(flow: pb.Flow, statuses: list[pb.FlowStatus]) -> pb.Flow:
     room = limits.PAGE_BYTES
     for count, status in enumerate(statuses):
         room -= status.ByteSize()
         if room < 0:
             flow.status.add(reason=f"{len(statuses) - count:,} more servers do not fit in one answer")
-            return
+            break
         flow.status.append(status)
+    return flow

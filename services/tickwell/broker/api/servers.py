@@ -29,16 +29,9 @@ class ServerServicer(ServerServiceServicer):
         names, token = paging.page_of(await self._visible(), request.page_size, request.page_token)
         seconds = _LISTED_SECONDS if request.with_series else 0
         await self._directory.exchange.learn(names, seconds=seconds)
-        response, size = pb.ListServersResponse(next_page_token=token), 0
         members = self._broker.holder.members
-        for name in names:
-            server = self._view(name, members, seconds)
-            size += server.ByteSize()
-            if size > limits.PAGE_BYTES:
-                response.next_page_token = paging.to_token(response.servers[-1].name)
-                break
-            response.servers.append(server)
-        return response
+        shown, cut_at = paging.fit(names, lambda name: self._view(name, members, seconds))
+        return pb.ListServersResponse(servers=shown, next_page_token=cut_at or token)
 
     async def GetServer(self, request: pb.GetServerRequest, context: Any) -> pb.Server:
         await self._require(request.name)
@@ -60,12 +53,11 @@ class ServerServicer(ServerServiceServicer):
         return await self._get(request.name)
 
     async def _visible(self) -> set[str]:
-        await self._directory.ready()
+        directory, who = self._directory, caller()
+        with_agents = await directory.seen_by(who)
         # A drain outlasts its server, which stays listed so that it can be resumed.
-        names = self._directory.ledger.names() | self._broker.catalog.drained
-        return {name for name in names if self._directory.serves(name, caller())} | set(
-            self._broker.holder.members
-        )
+        drained = (name for name in self._broker.catalog.drained if directory.serves(name, who))
+        return {*with_agents, *drained, *self._broker.holder.members}
 
     async def _require(self, name: str) -> None:
         check_name(name, "name")

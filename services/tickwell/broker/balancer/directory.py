@@ -76,6 +76,11 @@ class Directory:
         apps = self.ledger.hello(name).apps
         return not apps or any(map(caller.sees, apps))
 
+    async def seen_by(self, caller: Caller) -> list[str]:
+        """The servers that have had an agent and serve an app of the caller's, in order."""
+        await self.ready()
+        return sorted(name for name in self.ledger.names() if self.serves(name, caller))
+
     def book(self) -> Rulebook:
         if self._book is None:
             self._book = Rulebook(self._broker.catalog.flows)
