@@ -36,6 +36,10 @@ def test_verdicts(text, verdict):
     assert parse(text, "when").evaluate(VALUES) is verdict
 
 
+def test_a_gauges_name_is_taken_as_written():
+    assert parse("gauge('queue  #1')\n  > 1", "when").evaluate({'gauge("queue  #1")': 2}) is True
+
+
 def test_a_condition_lists_what_it_names():
     condition = parse(
         "is_running('backup') or is_running('ops/x') or in_calendar('trading') or avg(gauge('q'), 60) > 1",
@@ -43,7 +47,6 @@ def test_a_condition_lists_what_it_names():
     )
     assert condition.jobs == {"default/backup", "ops/x"}
     assert condition.calendars == {"trading"}
-    assert condition.gauges == {"q"}
     assert condition.evaluate({'avg(gauge("q"), 60)': 2}) is True
 
 
@@ -70,6 +73,8 @@ def test_a_condition_lists_what_it_names():
         ("avg(cpu, 0) > 80", "from 1 to 300"),
         ("gauge(depth) > 1", 'gauge("name")'),
         ("is_running('a b')", "is not a name"),
+        (r"gauge('\ud800') > 1", "is not a name"),
+        ("cpu > 80  # hot\nor memory > 90", "has a comment"),
         ("cpu() > 1", "not a function"),
         ("  ", "is empty"),
         ("cpu > 9 ** 9 ** 9", "not allowed"),
@@ -97,6 +102,7 @@ def test_mistakes_are_refused_with_a_remedy(text, remedy):
     [
         (lambda n: "cpu > 1".ljust(n), limits.CONDITION_LENGTH),
         (lambda n: "not " * (n - 1) + "connected", limits.CONDITION_DEPTH),
+        (lambda n: f"gauge('{'g' * n}') > 1", limits.NAME_LENGTH),
         (lambda n: f"avg(cpu, {n}) > 1", limits.LOAD_SERIES_SECONDS),
     ],
 )

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from tickwell.model import limits
 from tickwell.model.errors import InvalidArgument
-from tickwell.model.names import nearest, split_job
+from tickwell.model.names import nearest, quoted, split_job
 
 # What an agent samples, under the names of tickwell.v1.Load.
 SAMPLED = ("cpu", "memory", "disk", "agent_cpu", "agent_memory", "load", "running", "queued", "pool_size")
@@ -42,6 +42,7 @@ _COMPARISONS = {
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
 }
+_STRING = r"""(?:"[^"]*"|'[^']*')"""
 _SLIPS = (
     (r"&&|\|\||!(?!=)|\b(AND|OR|NOT)\b", "write `and`, `or` and `not`"),
     (r"%", "percentages are plain numbers, as in cpu > 80"),
@@ -82,10 +83,6 @@ class Condition:
     def calendars(self) -> frozenset[str]:
         return self._names("in_calendar")
 
-    @property
-    def gauges(self) -> frozenset[str]:
-        return self._names("gauge")
-
     def _names(self, kind: str) -> frozenset[str]:
         return frozenset(term.name for term in self.terms.values() if term.kind == kind)
 
@@ -95,7 +92,10 @@ def parse(text: str, field: str) -> Condition:
     compiler = _Compiler(field)
     if len(text) > limits.CONDITION_LENGTH:
         raise compiler.fault(f"has {len(text)} characters; shorten it to {limits.CONDITION_LENGTH}")
-    text = " ".join(text.split())
+    text = re.sub(rf"({_STRING})|\s+", lambda found: found[1] or " ", text).strip()
+    # Lines have been joined, so Python would pass over all that follow a comment.
+    if "#" in re.sub(_STRING, "", text):
+        raise compiler.fault("has a comment; remove it, or put it outside the condition")
     if not text:
         raise compiler.fault("is empty; write a condition such as cpu > 80")
     try:
@@ -103,7 +103,7 @@ def parse(text: str, field: str) -> Condition:
     except (SyntaxError, ValueError, MemoryError):
         hints = (hint for pattern, hint in _SLIPS if re.search(pattern, text))
         hint = next(hints, "write it like cpu > 80 and running > 0")
-        raise compiler.fault(f"cannot read {text!r}; {hint}") from None
+        raise compiler.fault(f"cannot read {quoted(text)}; {hint}") from None
     if _depth(tree) > limits.CONDITION_DEPTH:
         raise compiler.fault(f"nests more than {limits.CONDITION_DEPTH} deep; simplify it")
     return Condition(text, compiler.terms, compiler.truth(tree))
@@ -197,6 +197,10 @@ class _Compiler:
             case ast.Call(ast.Name("avg"), [ast.Name() | ast.Call(ast.Name()) as inner, span], []):
                 return self._average(self._term(inner), span)
             case ast.Call(ast.Name("gauge" | "in_calendar" as kind), [ast.Constant(str(name))], []) if name:
+                if len(name) > limits.NAME_LENGTH or not name.isprintable():
+                    raise self.fault(
+                        f"{quoted(name)} is not a name; use at most {limits.NAME_LENGTH} printable characters"
+                    )
                 return Term(kind, name)
             case ast.Call(ast.Name("is_running"), [ast.Constant(str(job))], []) if job:
                 return Term("is_running", "/".join(split_job(job, self.field)))
