@@ -50,9 +50,13 @@ def test_a_cluster_runs_as_an_etcd_user_who_has_only_its_prefix(tmp_path):
 
 def test_a_full_etcd_raises_an_alarm_and_the_cluster_recovers_without_a_restart(tmp_path):
     async def fill(store):
-        with pytest.raises(StoreFull):
-            for n in range(1000):
-                await store.txn({}, [Put(f"ballast/{n}", bytes(MIB))])
+        """Until the cluster cannot make room either: the first alarm may count pages that are free."""
+        for attempt in range(8):
+            with pytest.raises(StoreFull):
+                for n in range(1000):
+                    await store.txn({}, [Put(f"ballast/{attempt}-{n}", bytes(MIB))])
+            if not await store.reclaim():
+                break
 
     with (
         Etcd(tmp_path, flags=[f"--quota-backend-bytes={16 * MIB}"]) as etcd,

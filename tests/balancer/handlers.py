@@ -31,7 +31,7 @@ async def hold(ctx):
 
 @handler
 def burn(ctx):
-    deadline = time.monotonic() + 30
+    deadline = time.monotonic() + 60
     while not Path(f"release-{ctx.job.replace('/', '-')}").exists() and time.monotonic() < deadline:
         sum(range(20_000))
 

@@ -66,12 +66,29 @@ class Rig:
         )
 
     def press(self, *names):
-        """Raises the gauge `pressure` on exactly these servers."""
+        """Raises the gauge `pressure` on exactly these servers, and waits until they have reported it."""
         for path in self.cluster.folder.glob("gauge-*"):
             if path.name.removeprefix("gauge-") not in names:
                 path.unlink()
         for name in names:
             (self.cluster.folder / f"gauge-{name}").touch()
+
+        def reported():
+            gauges = {server.name: server.gauges.get("pressure") for server in self.client.servers.list()}
+            return all(gauges.get(name) == (name in names) for name in self.names)
+
+        eventually(reported, what=f"pressure on {names}")
+
+    def await_gate(self, server):
+        """Returns once the scheduler turns new runs away from that server."""
+        self.client.jobs.put("probe", handler="note", servers=[server], overlap="allow")
+
+        def turned_away():
+            run = self.client.jobs.run("probe")
+            return eventually(lambda: (seen := run.get()).state == "succeeded" or seen.reason) is not True
+
+        eventually(turned_away, what=f"the gate of {server}")
+        self.client.jobs.delete("probe")
 
     def release(self, job):
         (self.cluster.folder / f"release-{job.replace('/', '-')}").touch()

@@ -111,13 +111,17 @@ def test_every_broker_lists_every_server_and_explains_every_flow(rig, join, clie
 
     for client in clients:
         eventually(lambda client=client: seen_by(client), ignore=(AssertionError, KeyError))
-    assert first.told[-1].pool_size == 2
+    eventually(lambda: first.told[-1].pool_size == 2)
 
     def stored():
         page = rig.cluster.with_store(lambda store: store.range(keys.DIRECTORY, keys.end_of(keys.DIRECTORY)))
-        return {item.key: item.revision for item in page.items if item.key.split("/")[-1] not in rig.names}
+        return {item.key: item for item in page.items if item.key.split("/")[-1] not in rig.names}
 
-    eventually(lambda: rig.client.flows.get("deep").activations and stored() == stored())
+    def is_recorded():
+        state = ServerState.FromString(stored()[keys.SERVERS + "p-first"].value)
+        return "deep" in state.flows and not state.owed
+
+    eventually(is_recorded)
     before, sent = stored(), first.sent
     eventually(lambda: first.sent > sent + 6)
     assert stored() == before, "samples that nobody asks for must not reach the store"
@@ -143,11 +147,17 @@ def test_an_absent_agents_name_is_kept_from_tokens_that_do_not_cover_its_apps(ri
     def attaches(token):
         """Dials a scheduler without asking a broker."""
         stub = rig.cluster.stub(DispatchServiceStub, tokens[token], rig.cluster.schedulers["s1"].grpc)
+        outbox = queue.Queue()
+        outbox.put(AgentMessage(hello=Hello(name="p-kept", incarnation="direct")))
+        call = stub.Attach(iter(outbox.get, None))
         try:
-            list(stub.Attach(iter([AgentMessage(hello=Hello(name="p-kept", incarnation="direct"))])))
+            return bool(next(call))
         except grpc.RpcError as error:
-            return to_error(error).reason != "NAME_RESERVED"
-        return True
+            assert to_error(error).reason == "NAME_RESERVED"
+            return False
+        finally:
+            call.cancel()
+            outbox.put(None)
 
     def visit(token, **hello):
         puppet = join("p-kept", token=tokens[token], **hello).joined()
@@ -216,8 +226,10 @@ def test_a_token_limited_to_an_app_neither_serves_nor_sees_another(rig, join):
     red = join("p-red", token=agent, labels={"kind": "q"}).joined()
     join("p-blue", apps=["blue"], labels={"kind": "q"}).joined()
     join("p-both", apps=["blue", "red"]).joined()
-    assert list(red.told[-1].watched_jobs) == ["red/watched"]
-    eventually(lambda: client.servers.get("p-red").active_flows == ["of-b", "of-r"])
+    eventually(lambda: list(red.told[-1].watched_jobs) == ["red/watched"])
+    eventually(
+        lambda: client.servers.get("p-red").active_flows == ["of-b", "of-r"] and client.servers.get("p-both")
+    )
 
     limited = client.with_options(token=viewer)
     servers = {server.name: server for server in limited.servers.list()}

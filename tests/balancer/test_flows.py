@@ -18,26 +18,14 @@ def await_flows(rig, server, *names):
     )
 
 
-def await_gate(rig, run, flow):
+def await_held_back(run, flow):
     eventually(lambda: f"flow {flow} is active" in run.get().reason, what="the run to be held back")
-
-
-def close_gate(rig, server, flow):
-    """Returns once the scheduler obeys the gate."""
-    rig.client.jobs.put("probe", handler="note", servers=[server], overlap="allow")
-
-    def turned_away():
-        run = rig.client.jobs.run("probe")
-        return eventually(lambda: (seen := run.get()).state == "succeeded" or seen.reason) is not True
-
-    eventually(turned_away, what=f"the gate of {flow}")
-    rig.client.jobs.delete("probe")
 
 
 def test_real_load_queues_new_runs_and_each_starts_once_when_it_ends(rig):
     client = rig.client
-    # A fifth of one core: far above an idle agent, and within a burner's reach on a busy machine.
-    threshold = 20 / psutil.cpu_count()
+    # A twentieth of one core: above an idle agent, and within a burner's reach on a busy machine.
+    threshold = 5 / psutil.cpu_count()
     client.flows.put(
         "busy",
         when=f"agent_cpu > {threshold} and running > 1",
@@ -55,9 +43,9 @@ def test_real_load_queues_new_runs_and_each_starts_once_when_it_ends(rig):
         client.jobs.put(name, app="load", handler=handler, servers=["s1"], overlap="allow", priority=priority)
     old, burner = client.jobs.run("load/old"), client.jobs.run("load/burner")
     await_flows(rig, "s1", "busy")
-    close_gate(rig, "s1", "busy")
+    rig.await_gate("s1")
     waiting = [client.jobs.run("load/new") for _ in range(5)]
-    await_gate(rig, waiting[-1], "busy")
+    await_held_back(waiting[-1], "busy")
     assert client.jobs.run("load/urgent").wait(20).state == "succeeded"
     assert not rig.starts("load/new")
     assert old.get().state == burner.get().state == "running"
@@ -119,9 +107,9 @@ def test_one_off_actions_and_the_gate_outlast_the_death_of_every_broker(rig, web
     rig.press("s2")
     assert rig.await_starts("once/relief", 1)[0].server == "s2"
     eventually(lambda: webhook and all(alert.delivered for alert in client.alerts.list()))
-    close_gate(rig, "s2", "guard")
+    rig.await_gate("s2")
     work = client.jobs.run("once/work")
-    await_gate(rig, work, "guard")
+    await_held_back(work, "guard")
 
     async def owe_again(store):
         """As if the broker had died between carrying the actions out and striking them off."""

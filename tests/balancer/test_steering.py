@@ -53,6 +53,7 @@ def test_a_drain_moves_the_role_stops_new_tasks_and_lasts_until_resume(rig):
 
     assert client.servers.drain("s3").drained
     await_holder(rig, "s2")
+    rig.await_gate("s3")
     waiting = client.jobs.run("drain/next")
     eventually(lambda: "drained" in waiting.get().reason)
     with pytest.raises(FailedPrecondition, match="server resume s3"):
@@ -72,7 +73,6 @@ def test_give_up_moves_the_role_only_to_a_spare_that_does_not_meet_the_condition
     client = rig.client
     client.servers.promote("s3")
     rig.press("s1", "s2", "s3")
-    eventually(lambda: all(client.servers.get(name).gauges["pressure"] for name in rig.names))
     client.flows.put("relieve", when=PRESSED, servers=rig.names, then={"scheduler_role": "give_up"})
 
     def kept_for_a_while():

@@ -99,12 +99,14 @@ def test_an_interrupted_restore_shows_and_is_finished_by_running_it_again(cluste
 
 
 def test_an_at_job_that_falls_due_between_backup_and_restore_has_one_outcome(cluster):
-    api = Api(cluster.start(agent_flags=SHELL))
-    due = now_ms() + 1500
+    # Nothing fires before there is a scheduler, however long the backup takes.
+    api = Api(cluster.start(schedulers=0, agents=0))
+    due = now_ms() + 500
     for name, at in {"ran": due, "ran-and-went": due, "went": due, "later": due + 3_600_000}.items():
         api.CreateJob(job=job(f"a/{name}", shell="true", at=format_time(at)))
     data = api.backup()
     api.DeleteJob(job="a/went")
+    cluster.start(brokers=0, agent_flags=SHELL)
     eventually(lambda: len(api.ListRuns(app="a", states=[SUCCEEDED]).runs) == 2)
     api.DeleteJob(job="a/ran-and-went")
     api.restore(data, replace=True)
