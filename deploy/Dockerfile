@@ -12,9 +12,10 @@ ENTRYPOINT ["etcd"]
 
 FROM python:3.12-slim-bookworm AS build
 WORKDIR /source
-COPY pyproject.toml README.md ./
+COPY pyproject.toml constraints.txt README.md ./
 COPY services services
-RUN python -m venv /opt/tickwell && /opt/tickwell/bin/pip install --no-cache-dir ".[postgresql]"
+RUN python -m venv /opt/tickwell \
+    && /opt/tickwell/bin/pip install --no-cache-dir --constraint constraints.txt ".[postgresql]"
 
 FROM python:3.12-slim-bookworm AS tickwell
 # tini reaps what shell jobs leave behind. A volume takes its owner from the folder that it is mounted on.
