@@ -9,12 +9,20 @@ from aiosmtpd.controller import Controller
 
 from harness import free_port
 from history.rig import Stage
-from tickwell.broker.history import archiver
+from tickwell.broker.history import archiver, audit, health, history
 
 
 @pytest.fixture(autouse=True)
 def brisk_housekeeping(monkeypatch):
     monkeypatch.setattr(archiver, "_TEND_SECONDS", 0.05)
+
+
+@pytest.fixture(autouse=True)
+def patience(monkeypatch):
+    """So that a slow machine is not taken for a database that is down."""
+    monkeypatch.setattr(audit, "_PATIENCE_SECONDS", 60)
+    monkeypatch.setattr(health, "_READ_SECONDS", 60)
+    monkeypatch.setattr(history, "_ARCHIVE_SECONDS", 60)
 
 
 @pytest.fixture

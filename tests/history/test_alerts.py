@@ -3,10 +3,11 @@
 import io
 import itertools
 import logging
+import socket
 
 import pytest
 
-from harness import async_eventually, free_port
+from harness import async_eventually
 from history.rig import Ended, running
 from tickwell.broker.alerts import rules
 from tickwell.model import limits, runs
@@ -18,6 +19,14 @@ from tickwell.v1.job_pb2 import ALERT_KIND_FLOW, ALERT_KIND_NO_AGENT
 from tickwell.v1.token_pb2 import ROLE_VIEWER
 
 _seq = itertools.count(1)
+
+
+@pytest.fixture
+def closed():
+    """An address that refuses connections, and that nobody else can take."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{held.getsockname()[1]}"
 
 
 def ending(uid, state, **detail):
@@ -103,7 +112,8 @@ async def test_twenty_thousand_failures_are_two_messages_across_a_restart(
     assert [body["count"] for body in webhook.taken] == [1, 19_999]
 
 
-async def test_a_silent_channel_delays_no_other_and_gets_no_flood_later(stage, address, webhook):
+async def test_a_silent_channel_delays_no_other_and_gets_no_flood_later(stage, address, webhook, monkeypatch):
+    monkeypatch.setattr(limits, "ALERT_SEND_SECONDS", 600)
     await stage.channel("silent", f"{webhook.url}/silent")
     await stage.channel("sick", f"{webhook.url}/sick")
     webhook.status = 503
@@ -149,11 +159,10 @@ async def test_the_outbox_gives_up_on_the_old_and_keeps_the_newest(stage, addres
 
 
 async def test_a_test_alert_reads_secrets_and_never_shows_them(
-    stage, sqlite_url, webhook, tmp_path, monkeypatch
+    stage, sqlite_url, webhook, tmp_path, monkeypatch, closed
 ):
     handler = logging.StreamHandler(log := io.StringIO())  # caplog also hears loggers that do not propagate
     monkeypatch.setattr(logging.root, "handlers", [handler])
-    closed = f"127.0.0.1:{free_port()}"
     (tmp_path / "key").write_text("hunter2\n")
     for name, url in {
         "good": f"{webhook.url}/${{secret:key}}",

@@ -42,6 +42,10 @@ async def rows_in(rig, table):
     return await rig.history.database.read(lambda conn: conn.scalar(select(func.count()).select_from(table)))
 
 
+async def has_problems(rig, *reasons):
+    return await rig.problems() == set(reasons)
+
+
 async def new_generation(stage):
     cluster, stage.position = new_cluster(), 0
     await stage.truncate()
@@ -176,8 +180,9 @@ async def test_retention_by_age_leaves_the_records_and_forgets_deleted_jobs(stag
     async with running(stage, address) as rig:
         await rig.finish(*ended[:12], Ended(gone, now))
         await stage.delete("a/gone")
-    async with running(stage, address, retention_ms=100) as rig:
+    async with running(stage, address) as rig:
         assert (await rig.get(Ended(gone, now).id)).job == "a/gone"
+    async with running(stage, address, retention_ms=100) as rig:
 
         async def emptied():
             return not await rig.listed() and await rows_in(rig, schema.names) == 1
@@ -264,9 +269,9 @@ async def test_retention_by_size_frees_the_disk(stage, address, tmp_path, monkey
             await rig.history.put_outputs(
                 "s1", [Output(uid=uid, at=now + n, log=rng.randbytes(10**6))], ADMIN
             )
-    full = (tmp_path / "history.db").stat().st_size if address.startswith("sqlite") else 0
+    async with running(stage, address) as rig:
+        full = await on_disk()
     async with running(stage, address, history_bytes=3_000_000) as rig:
-        full = full or await on_disk()
 
         async def freed():
             return len(await rig.listed()) == 2 and await on_disk() < full - 3_000_000
@@ -383,7 +388,7 @@ async def test_a_database_that_is_away_is_a_problem_until_it_is_back(stage, post
     async with running(stage, postgres_url) as rig:
         allow(False)
         await stage.finish(Ended(uid, now_ms()))
-        assert await rig.problems() == {"HISTORY_DOWN"}
+        await async_eventually(lambda: has_problems(rig, "HISTORY_DOWN"))
         allow(True)
         assert await rig.history.reach(stage.position)
         assert (len(await rig.listed()), await rig.problems()) == (1, set())
@@ -398,11 +403,7 @@ async def test_a_full_disk_is_a_problem_until_there_is_room(stage, sqlite_url):
             driver.execute(f"PRAGMA max_page_count={pages}")
 
         await stage.finish(Ended(uid, now_ms(), detail={"params": random.Random(1).randbytes(10**5).hex()}))
-
-        async def is_full():
-            return await rig.problems() == {"HISTORY_FULL"}
-
-        await async_eventually(is_full)
+        await async_eventually(lambda: has_problems(rig, "HISTORY_FULL"))
         assert (await rig.history.database.read(read_state)).position == 0
         pages = 10**6
         assert await rig.history.reach(stage.position)

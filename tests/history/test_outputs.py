@@ -181,7 +181,6 @@ async def test_a_database_that_hangs_holds_up_no_call_and_loses_no_event(stage, 
 
 
 async def test_the_audit_record_and_activations_keep_their_newest(stage, address, monkeypatch):
-    monkeypatch.setattr(audit, "_PATIENCE_SECONDS", 60)
     monkeypatch.setattr(limits, "AUDIT_EVENTS", 3)
     monkeypatch.setattr(limits, "ACTIVATIONS", 2)
     async with running(stage, address) as rig:

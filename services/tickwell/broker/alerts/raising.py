@@ -62,10 +62,8 @@ class Raiser:
             ]
         for row, kind, number in events:
             if alert := self._start(rows.run_id(row), kind):
-                cells, reason = (
-                    rows.table[:, row].tolist(),
-                    FinishedDetail.FromString(rows.detail(row)).reason,
-                )
+                cells = rows.table[:, row].tolist()
+                reason = FinishedDetail.FromString(rows.detail(row)).reason
                 alert.time.FromMilliseconds(cells[r.AT] + cells[r.LATENESS] + cells[r.DURATION])
                 alert.message = rules.describe(kind, alert.job, cells[r.STATE], number, reason)
                 yield alert

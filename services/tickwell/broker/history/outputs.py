@@ -61,22 +61,8 @@ def put_outputs(conn: Connection, sql: Engine, server: str, outputs: Sequence[Ou
             ending = Output(last=True, result=o.result, item=o.item, error=o.error).SerializeToString()
         else:
             ending = o.SerializeToString()  # quicker than a copy, for a few bytes more
-        rows.append(
-            (
-                segment,
-                o.at,
-                o.uid,
-                o.seq,
-                o.attempt,
-                o.task,
-                o.task_attempt,
-                o.piece,
-                now,
-                server,
-                ending,
-                log,
-            )
-        )
+        key = (segment, o.at, o.uid, o.seq, o.attempt, o.task, o.task_attempt, o.piece)
+        rows.append((*key, now, server, ending, log))
     sql.insert_new(conn, schema.outputs, rows)
 
 
@@ -109,12 +95,10 @@ class Outputs:
             if after and segment < after[0]:
                 continue
             query = select(*order, _table.server, _table.log).where(
-                *(
-                    _table.segment == segment,
-                    _table.at == run.at,
-                    _table.uid == run.uid,
-                    _table.seq == run.seq,
-                ),
+                _table.segment == segment,
+                _table.at == run.at,
+                _table.uid == run.uid,
+                _table.seq == run.seq,
                 _table.received >= received_since,
                 func.length(_table.log) > 0,
             )

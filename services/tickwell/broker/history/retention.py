@@ -24,6 +24,7 @@ class Retention:
         self._archive, self._database = archive, archive.database
         self._keep_ms, self._keep_bytes = keep_ms, keep_bytes
         self._span = max(min(times.HOUR_MS, keep_ms // 8), times.SECOND_MS)
+        self._segment_bytes = min(keep_bytes // 16, _SEGMENT_BYTES)
         self._opened_at = archive.opened_at or now
         self._swept_at = now - self._span + min(self._span, times.MINUTE_MS)
         self._checked = (-1, 0)  # the position and time of the last look at the database
@@ -41,9 +42,7 @@ class Retention:
         self._checked = (self._archive.state.position, now)
         with self._database.sql.reading() as conn:
             grown = self._database.size(conn) - self._opened_size
-            due = not 0 <= now - self._opened_at < self._span or grown > min(
-                self._keep_bytes // 16, _SEGMENT_BYTES
-            )
+            due = not 0 <= now - self._opened_at < self._span or grown > self._segment_bytes
             outputs = exists().where(schema.outputs.c.segment == self._archive.state.segment)
             empty = due and not self._archive.open_rows and not conn.scalar(select(outputs))
         if empty:
