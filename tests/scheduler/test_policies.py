@@ -9,6 +9,8 @@ import pytest
 from sim.world import simulated
 from tickwell.model import limits
 from tickwell.model.errors import LimitExceeded
+from tickwell.store import keys
+from tickwell.store.base import Delete, Put
 from tickwell.v1 import flow_pb2, job_pb2
 
 
@@ -201,6 +203,17 @@ async def test_apps_share_a_pool_fairly_and_max_running_caps_one(world):
     await sleep(5.5)
     running = Counter(start.job for start in world.starts if start.ended is None)
     assert running == {"flood/job": 4, "modest/job": 4, "capped/job": 1}
+
+
+@simulated
+async def test_a_drain_holds_as_soon_as_it_returns_though_the_agent_has_not_heard(world):
+    await world.start(agents=("s1", "s2"))
+    await world.define(Put(keys.DRAINED + "s2", b""))
+    run = await world.trigger(await world.put("job", servers=["s2"]))
+    await sleep(1)
+    assert "s2 is drained" in (await world.live())[0].reason
+    await world.define(Delete(keys.DRAINED + "s2"))
+    assert (await world.outcome(run)).server == "s2"
 
 
 @simulated

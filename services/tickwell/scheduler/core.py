@@ -58,6 +58,7 @@ class Core:
         state.now, state.mono, state.unplaced = now, mono, False
         clock.observe(state)
         upkeep.adopt_definitions(state)
+        upkeep.adopt_drains(state)
         for event in events:
             event(state)
         self._keep_watch()

@@ -54,6 +54,7 @@ class Agent:
         self.vouched = heard  # when its helper process last said that it is alive but cannot speak
         self.clock = 0  # its own time, up to which every ended task has been reported
         self.quiet = False  # it has not been heard lately, so it is given nothing new
+        self.drained = False  # by the definitions, which the holder may have before the agent does
         self.link: Link | None = None
         self.handlers: frozenset[str] = frozenset()
         self.status = dispatch_pb2.Status()
@@ -83,7 +84,7 @@ class Agent:
     def gate(self, route: Route) -> int:
         """What its gate does to this route's tasks."""
         gate = self.status.gate
-        if gate.drained or self.status.stopping:
+        if self.drained or gate.drained or self.status.stopping:
             return REDIRECT
         urgent = gate.HasField("except_priority") and route.priority >= gate.except_priority
         if not gate.new_jobs or route.forced or urgent:
@@ -93,6 +94,6 @@ class Agent:
     def gate_reason(self) -> str:
         if self.status.stopping:
             return f"the agent on {self.name} is shutting down"
-        if self.status.gate.drained:
+        if self.drained or self.status.gate.drained:
             return f"{self.name} is drained: `tickwell server resume {self.name}` ends that"
         return self.status.gate.reason or f"a flow is active on {self.name}"

@@ -41,6 +41,7 @@ def attach(state: State, link: Link) -> None:
     if agent.link is not None:
         agent.link.close(Unavailable("a newer stream has replaced this one"))
     agent.link, agent.heard, agent.handlers = link, state.awake, frozenset(hello.handlers)
+    agent.drained = agent.name in state.drained
     state.mail[agent].sync = True
     state.fleet = object()
 

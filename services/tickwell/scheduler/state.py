@@ -67,6 +67,7 @@ class State:
         self.receipts: dict[tuple[int, str], journal_pb2.Receipt] = {}  # oldest first
 
         self.agents: dict[str, Agent] = {}
+        self.drained: set[str] = set()  # as the agents have been marked
         self.fleet = object()  # replaced whenever lanes must be judged again
         self.busy: dict[App, dict[Lane, None]] = {}  # the lanes that are not empty
         self.unplaced = False  # another step would place more

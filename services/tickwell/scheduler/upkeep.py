@@ -32,6 +32,13 @@ def adopt_definitions(state: State) -> None:
             state.freed.append(job)
 
 
+def adopt_drains(state: State) -> None:
+    if state.drained != state.catalog.drained:
+        state.drained, state.fleet = set(state.catalog.drained), object()
+        for agent in state.agents.values():
+            agent.drained = agent.name in state.drained
+
+
 def _redirect(state: State, run: Run) -> None:
     """Puts a run that no agent has seen under its job's new definition."""
     job, fan = run.job, run.fan
