@@ -43,7 +43,7 @@ async def serve(
     options: BrokerOptions,
     store: Store,
     stop: asyncio.Event,
-    on_ready: Callable[[str, str], None] | None = None,
+    on_ready: Callable[[str, str], None],
 ) -> None:
     """Runs until `stop` is set. `on_ready` is called once, with the gRPC and HTTP addresses."""
     parts, catalog, tokens = Parts(stop), Catalog(store), Tokens(store)
@@ -57,9 +57,7 @@ async def serve(
                     options = dataclasses.replace(options, listen=listen, http=http)
                     if not announced:
                         announced = True
-                        print(f"tickwell broker ready grpc={listen} http={http}", flush=True)
-                        if on_ready is not None:
-                            on_ready(listen, http)
+                        on_ready(listen, http)
                     await parts.watch(_superseded(broker))
                     await broker.leadership.stand_down()
                 log.info("starting over after a restore")

@@ -38,7 +38,13 @@ def broker_command(**flags: Any) -> None:
 
     # Not the file that `up` uses, which may belong to another cluster.
     options = shared.broker_options(flags, Home(flags["home"]).path / "broker-history.db")
-    _run_on_etcd("broker", socket.gethostname(), flags, lambda store, stop: serve(options, store, stop))
+
+    def ready(listen: str, http: str) -> None:
+        print(f"tickwell broker ready grpc={listen} http={http}", flush=True)
+
+    _run_on_etcd(
+        "broker", socket.gethostname(), flags, lambda store, stop: serve(options, store, stop, ready)
+    )
 
 
 @click.command(
@@ -63,7 +69,11 @@ def scheduler_command(**flags: Any) -> None:
 
     same = {name: flags[name] for name in ("name", "listen", "advertise", "priority", "compact", "metrics")}
     options = SchedulerOptions(tls=shared.tls_of(flags), **same)
-    _run_on_etcd("scheduler", flags["name"], flags, lambda store, stop: serve(options, store, stop))
+
+    def ready(listen: str) -> None:
+        print(f"tickwell scheduler ready grpc={listen}", flush=True)
+
+    _run_on_etcd("scheduler", flags["name"], flags, lambda store, stop: serve(options, store, stop, ready))
 
 
 @click.command(

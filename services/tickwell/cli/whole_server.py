@@ -8,11 +8,9 @@ again whenever it dies, unless it never got as far as being ready: then its faul
 import asyncio
 import contextlib
 import dataclasses
-import io
 import logging
 import shlex
 import time
-from collections.abc import Callable
 from pathlib import Path
 
 import click
@@ -68,11 +66,8 @@ class WholeServer:
 
     async def _start(self, store: Store, stack: contextlib.AsyncExitStack) -> None:
         await self._parts.watch(self._ensure_token(store))
-        # Each service announces itself on standard output; `up` speaks for them all.
-        with contextlib.redirect_stdout(io.StringIO()) as announced:
-            listen, http = await self._start_broker(store, stack)
-            await self._start_scheduler(store, stack, listen)
-            await self._parts.watch(_until(lambda: "scheduler ready" in announced.getvalue()))
+        listen, http = await self._start_broker(store, stack)
+        await self._start_scheduler(store, stack, listen)
 
         address, ca = self._reachable(listen), str(Path(self._tls.ca).absolute()) if self._tls.ca else None
         self._home.publish(address, ca, self._tls.insecure)
@@ -113,8 +108,10 @@ class WholeServer:
             tls=self._tls,
             compact=self._flags["compact"],
         )
-        stop = asyncio.Event()
-        await stack.enter_async_context(self._parts.running(scheduler.serve(options, store, stop), stop=stop))
+        stop, bound = asyncio.Event(), asyncio.Future[str]()
+        serving = scheduler.serve(options, store, stop, bound.set_result)
+        await stack.enter_async_context(self._parts.running(serving, stop=stop))
+        await self._parts.watch(bound)
 
     def _reachable(self, bound: str) -> str:
         """An address at which this machine reaches a listener, under the name that its certificate has."""
@@ -191,8 +188,3 @@ class WholeServer:
             "",
         ]
         print("\n".join(lines), flush=True)
-
-
-async def _until(holds: Callable[[], bool]) -> None:
-    while not holds():
-        await asyncio.sleep(0.005)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import socket
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -35,7 +36,10 @@ class SchedulerOptions:
     metrics: str | None = None
 
 
-async def serve(options: SchedulerOptions, store: Store, stop: asyncio.Event) -> None:
+async def serve(
+    options: SchedulerOptions, store: Store, stop: asyncio.Event, on_ready: Callable[[str], None]
+) -> None:
+    """Runs until `stop` is set. `on_ready` is called once, with the gRPC address."""
     check_name(options.name, "--name")
     telemetry.setup("scheduler", options.name)
     cluster = await join(store)
@@ -63,7 +67,7 @@ async def serve(options: SchedulerOptions, store: Store, stop: asyncio.Event) ->
     async def generations() -> None:
         nonlocal cluster
         await first(election.enrolled.wait(), stop.wait())
-        print(f"tickwell scheduler ready grpc={bound}", flush=True)
+        on_ready(bound)
         while not stop.is_set():
             tenure = Tenure(store, election, desk, cluster.generation, compact=options.compact)
             restored = await_new_generation(store, cluster.generation, restoring=cluster.restoring)
