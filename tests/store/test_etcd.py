@@ -117,6 +117,13 @@ async def test_a_password_and_a_new_login_on_every_kind_of_call(tmp_path, connec
         login = auth.Authenticate(rpc.AuthenticateRequest(name="root", password=options.etcd_password))
         revision = (await store.txn({}, [Put("a", b"")])).revision
         lease = await store.grant(60)
+
+        async def compact():
+            try:
+                await store.compact(revision)
+            except FailedPrecondition as error:  # Later releases know the user, but let only root compact.
+                assert "(permission denied)" in str(error)
+
         for call in (
             lambda: store.range("a"),
             lambda: anext(store.watch("a", revision - 1)),
@@ -124,7 +131,7 @@ async def test_a_password_and_a_new_login_on_every_kind_of_call(tmp_path, connec
             lambda: store.grant(60),
             lambda: store.renew(lease),
             lambda: store.revoke(lease),
-            lambda: store.compact(revision),
+            compact,
             store.usage,
         ):
             # Setting a password ends that user's logins, as their expiry would.
