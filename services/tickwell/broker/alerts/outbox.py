@@ -39,8 +39,9 @@ def put(conn: Connection, alerts: Sequence[Alert], *, to_send: bool = True) -> N
             conn.execute(
                 schema.deliveries.insert(), [{"alert": number, "channel": c} for c in alert.channels]
             )
-    if alerts and (last := trim(conn, schema.alerts, limits.ALERTS)) > 0:
-        dropped = conn.execute(schema.deliveries.delete().where(_deliveries.alert <= last)).rowcount
+    if alerts and trim(conn, schema.alerts, limits.ALERTS):
+        oldest = select(func.min(_alerts.id)).scalar_subquery()
+        dropped = conn.execute(schema.deliveries.delete().where(_deliveries.alert < oldest)).rowcount
         if dropped:
             log.warning("%d undelivered alerts were dropped: the outbox holds %d", dropped, limits.ALERTS)
 

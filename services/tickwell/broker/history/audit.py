@@ -8,7 +8,8 @@ from sqlalchemy import Connection, select
 
 from tickwell.broker import paging
 from tickwell.broker.history import schema
-from tickwell.broker.history.database import Database, HistoryDown, trim
+from tickwell.broker.history.database import Database, HistoryDown, chunks, trim
+from tickwell.broker.history.engines import Engine
 from tickwell.model import limits
 from tickwell.model.times import now_ms, to_timestamp
 from tickwell.v1.token_pb2 import AuditEvent, ListAuditEventsResponse
@@ -17,6 +18,8 @@ log = logging.getLogger(__name__)
 
 _PATIENCE_SECONDS = 3.0  # a write that takes longer counts as history being down
 _RETRY_SECONDS = 1.0
+# After a shared write the next one waits, since many small ones cost a fifth of the broker's throughput.
+_REST_SECONDS_AN_EVENT, _MOST_REST_SECONDS = 0.0005, 0.01
 
 
 class Audit:
@@ -45,6 +48,7 @@ class Audit:
             await self._arrived.wait()
             self._arrived.clear()
             written, self._next_write = self._next_write, asyncio.Event()
+            rest = min((len(self._unstored) - 1) * _REST_SECONDS_AN_EVENT, _MOST_REST_SECONDS)
             overdue = asyncio.get_running_loop().call_later(_PATIENCE_SECONDS, self._give_up, written)
             try:
                 await self._flush()
@@ -52,10 +56,11 @@ class Audit:
             except HistoryDown:
                 self._give_up(written)
                 self._arrived.set()
-                await asyncio.sleep(_RETRY_SECONDS)
+                rest = _RETRY_SECONDS
             finally:
                 overdue.cancel()
                 written.set()
+            await asyncio.sleep(rest)
 
     async def close(self) -> None:
         """A last try, once `run` has ended."""
@@ -84,7 +89,7 @@ class Audit:
                 self._unstored.append(_encode("tickwell", "DroppedEvents", str(self._dropped)))
                 self._dropped = 0
             if events := self._unstored.copy():
-                await self._database.write(_insert, events)
+                await self._database.write(_insert, self._database.sql, events)
                 del self._unstored[: len(events)]
 
 
@@ -93,8 +98,11 @@ def _encode(actor: str, action: str, target: str) -> bytes:
     return event.SerializeToString()
 
 
-def _insert(conn: Connection, events: list[bytes]) -> None:
-    conn.execute(schema.audit.insert(), [{"event": event} for event in events])
+def _insert(conn: Connection, sql: Engine, events: list[bytes]) -> None:
+    # Row by row, the driver would wait for the interpreter lock after each.
+    for chunk in chunks(events):
+        marks = ", ".join([f"({sql.mark})"] * len(chunk))
+        conn.exec_driver_sql(f"INSERT INTO {schema.audit.name} (event) VALUES {marks}", tuple(chunk))
     trim(conn, schema.audit, limits.AUDIT_EVENTS)
 
 

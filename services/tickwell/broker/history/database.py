@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Concatenate, ParamSpec, TypeVar
 
-from sqlalchemy import Connection, Table, exists, func, inspect, select
+from sqlalchemy import Connection, Table, exists, inspect, select
 from sqlalchemy.exc import DBAPIError
 
 from tickwell.broker.history import schema
@@ -153,15 +153,14 @@ class Database:
         self._open(generation, restoring)
 
 
-def chunks(numbers: Iterable[int]) -> Iterator[list[int]]:
+def chunks(values: Iterable[T]) -> Iterator[list[T]]:
     """Lists that are short enough for one statement."""
-    whole = list(numbers)
+    whole = list(values)
     return (whole[start : start + _CHUNK] for start in range(0, len(whole), _CHUNK))
 
 
 def trim(conn: Connection, table: Table, most: int) -> int:
-    """Keeps the newest `most` ids of a table, and returns the last id that is gone."""
-    last: int = (conn.scalar(select(func.max(table.c.id))) or 0) - most
-    if last > 0:
-        conn.execute(table.delete().where(table.c.id <= last))
-    return last
+    """Keeps the newest `most` ids of a table, and returns how many rows went."""
+    # Two statements, since PostgreSQL may scan the whole table for a bound that it cannot see.
+    last = (conn.exec_driver_sql(f"SELECT max(id) FROM {table.name}").scalar() or 0) - most
+    return conn.exec_driver_sql(f"DELETE FROM {table.name} WHERE id <= {last}").rowcount if last > 0 else 0

@@ -19,6 +19,7 @@ Row = tuple[Any, ...]
 class Sqlite:
     kind = "sqlite"
     writers = 1
+    mark = "?"  # a parameter in a statement
 
     def __init__(self, url: URL) -> None:
         self.path = Path(url.database or "").expanduser()
@@ -64,7 +65,7 @@ class Sqlite:
 
     def insert_new(self, conn: Connection, table: Table, rows: Sequence[Row]) -> None:
         """Inserts whole rows in bulk, passing over those that exist."""
-        marks = ", ".join("?" * len(table.columns))
+        marks = ", ".join([self.mark] * len(table.columns))
         conn.exec_driver_sql(f"INSERT OR IGNORE INTO {table.name} VALUES ({marks})", list(rows))
 
     def size(self, conn: Connection) -> int:
@@ -106,6 +107,7 @@ class Sqlite:
 class Postgres:
     kind = "postgresql"
     writers = 3
+    mark = "%s"
 
     def __init__(self, url: URL) -> None:
         self.address = url.set(query={}).render_as_string(hide_password=True)
