@@ -1,7 +1,7 @@
 """Backup and restore, between real clusters."""
 
+import shutil
 import sqlite3
-import tarfile
 from contextlib import closing
 from pathlib import Path
 
@@ -31,8 +31,7 @@ def running(api, name):
 
 def test_todays_home_opens_and_moves_to_etcd_by_backup(tmp_path, cluster):
     with Cluster(tmp_path / "old") as old:
-        with tarfile.open(FIXTURES / "format-1-home.tar.xz") as archive:
-            archive.extractall(old.home, filter="data")
+        shutil.unpack_archive(FIXTURES / "format-1-home.tar.xz", old.home)
         old.up()
         api = Api(old)
         assert api.names() == ["shop/finished", "shop/manual", "shop/nightly"]
