@@ -10,7 +10,8 @@ from sim.network import Node, Remote
 from sim.world import simulated
 from tickwell.internal.v1 import journal_pb2
 from tickwell.model import limits
-from tickwell.model.errors import Unavailable
+from tickwell.model.errors import FailedPrecondition, Unavailable
+from tickwell.scheduler import trimming
 from tickwell.scheduler.journal import Deposed, Journal
 from tickwell.scheduler.trimming import first_to_keep
 from tickwell.store import keys
@@ -190,3 +191,19 @@ async def test_one_agent_that_cannot_reach_the_holder_does_not_move_the_role(wor
     world.agents["s1"].core.stream.up.send = lambda message: None
     await sleep(12)
     assert world.holder is first
+
+
+@simulated
+async def test_status_warns_while_the_store_refuses_to_be_compacted(world, monkeypatch):
+    async def refuse(store, revision):
+        raise FailedPrecondition("permission denied")
+
+    await world.start()
+    await world.put("job", every="1s")
+    monkeypatch.setattr(trimming, "COMPACT_AFTER_REVISIONS", 1)
+    with monkeypatch.context() as patched:
+        patched.setattr(Remote, "compact", refuse)
+        await sleep(40)
+        assert [problem.reason for problem in await world.problems()] == ["CANNOT_COMPACT"]
+    await sleep(40)
+    assert not await world.problems()

@@ -85,7 +85,7 @@ class Leadership:
             try:
                 await self._hold_lease()
             except (Unavailable, LeaseGone) as error:
-                log.warning("this broker has no lease: %s", error)
+                log.warning("this broker has no lease: %s", str(error) or "it has expired")
                 await asyncio.sleep(0.5)
             except StoreFull:
                 # A full store grants no lease, so nobody may be left to lead and to make room.

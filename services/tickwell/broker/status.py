@@ -76,6 +76,8 @@ def store_problems(kind: str, usage: Usage) -> list[Problem]:
     if usage.full:
         message = f"the store is full ({sizes}), so no new run opens and nothing can be saved"
         remedy = f"the broker keeps trying to reclaim space; if this lasts, {more}"
+        if kind == "etcd":
+            remedy += ", or compact it and run `etcdctl defrag` and `etcdctl alarm disarm`"
         return [Problem(reason="STORE_FULL", message=message, remedy=remedy)]
     if usage.quota and usage.in_use > _NEARLY_FULL * usage.quota:
         message = f"the store is nearly full ({sizes}); once it is, no new run opens"

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -35,7 +35,7 @@ class Desk:
         self.standby = standby
         self._check_claim = check_claim
         self.term: Term | None = None
-        self.problems: Callable[[], list[cluster_pb2.Problem]] = list
+        self.problems: Callable[[], Iterable[cluster_pb2.Problem]] = list
         self._links: dict[int, Link] = {}
         self._peers = dispatch_pb2.SchedulerMessage()
         self._complaints: dict[int, tuple[int, float]] = {}  # by link: the epoch, and when

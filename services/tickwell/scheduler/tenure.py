@@ -6,7 +6,6 @@ import time
 from functools import partial
 
 from tickwell.internal.v1.stored_pb2 import Member
-from tickwell.model.limits import MIB
 from tickwell.model.times import now_ms
 from tickwell.rpc.tasks import first
 from tickwell.scheduler import metrics
@@ -19,7 +18,6 @@ from tickwell.scheduler.term import Term, mono_ms
 from tickwell.scheduler.trimming import Trimmer
 from tickwell.store import keys
 from tickwell.store.base import Item, Store
-from tickwell.v1 import cluster_pb2
 
 log = logging.getLogger(__name__)
 
@@ -96,7 +94,7 @@ class Tenure:
         log.info("holding the role under epoch %d, with %d jobs", epoch, len(standby.catalog.jobs))
         metrics.terms.add(1)
         metrics.holding.add(core.state)
-        standby.on_definitions, desk.problems = term.wake, lambda: _problems(trimmer)
+        standby.on_definitions, desk.problems = term.wake, trimmer.problems
         desk.begin(term)
 
         def successor() -> Member | None:
@@ -113,16 +111,3 @@ class Tenure:
         while True:
             await self._election.mirror.changed()
             term.wake()
-
-
-def _problems(trimmer: Trimmer) -> list[cluster_pb2.Problem]:
-    if trimmer.unarchived < trimmer.cap // 2:
-        return []
-    return [
-        cluster_pb2.Problem(
-            reason="JOURNAL_FILLING",
-            message=f"{trimmer.unarchived // MIB} MiB of the journal are not in history; "
-            f"past {trimmer.cap // MIB} MiB, the oldest runs lose their detail",
-            remedy="see that a broker is running and can write its history",
-        )
-    ]

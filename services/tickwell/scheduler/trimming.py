@@ -9,6 +9,7 @@ import contextlib
 import logging
 import time
 from collections import deque
+from collections.abc import Iterator
 
 from tickwell.model import limits
 from tickwell.model.errors import FailedPrecondition, Unavailable
@@ -16,6 +17,7 @@ from tickwell.scheduler import metrics
 from tickwell.scheduler.journal import Journal
 from tickwell.store import keys
 from tickwell.store.base import Compacted, Delete, Store
+from tickwell.v1.cluster_pb2 import Problem
 
 log = logging.getLogger(__name__)
 
@@ -49,8 +51,24 @@ class Trimmer:
         self._compacted_at = time.monotonic()
         self._led_at = time.monotonic()
         self._warned_at: dict[str, float] = {}
-        self.cap = limits.JOURNAL_BYTES
-        self.unarchived = 0  # bytes
+        self._cap = limits.JOURNAL_BYTES
+        self._unarchived = 0  # bytes
+        self._refused = False  # the last compaction
+
+    def problems(self) -> Iterator[Problem]:
+        if self._unarchived >= self._cap // 2:
+            yield Problem(
+                reason="JOURNAL_FILLING",
+                message=f"{self._unarchived // limits.MIB} MiB of the journal are not in history; "
+                f"past {self._cap // limits.MIB} MiB, the oldest runs lose their detail",
+                remedy="see that a broker is running and can write its history",
+            )
+        if self._refused:
+            yield Problem(
+                reason="CANNOT_COMPACT",
+                message="etcd does not let the scheduler compact it, and will fill up",
+                remedy="start etcd with --auto-compaction-retention=1m, and schedulers with --no-compact",
+            )
 
     async def run(self) -> None:
         while True:
@@ -59,7 +77,7 @@ class Trimmer:
                 if not self._marks:
                     await self._survey()
                 usage = await self._store.usage()
-                self.cap = min(limits.JOURNAL_BYTES, usage.quota // 4)
+                self._cap = min(limits.JOURNAL_BYTES, usage.quota // 4)
                 if usage.full:  # first, since a full etcd may refuse even a transaction that only deletes
                     await self._store.reclaim()
                 with contextlib.suppress(TimeoutError):
@@ -73,7 +91,7 @@ class Trimmer:
         """With no broker there is no status and no alert, so only the holder can raise the alarm."""
         if (await self._store.range(keys.LEADING_BROKER)).items:
             self._led_at = time.monotonic()
-        absence, fill = time.monotonic() - self._led_at, self.unarchived / self.cap
+        absence, fill = time.monotonic() - self._led_at, self._unarchived / self._cap
         metrics.broker_absence.set(round(absence))
         metrics.journal_fill.set(fill)
         if absence > ABSENCE_SECONDS:
@@ -108,14 +126,14 @@ class Trimmer:
 
     async def _truncate(self) -> None:
         marks, mark = self._marks, self._mark()
-        if mark[1] - marks[-1][1] > self.cap // 4096:
+        if mark[1] - marks[-1][1] > self._cap // 4096:
             marks.append(mark)
         page = await self._store.range(keys.ARCHIVED)
         archived = int(page.items[0].value or b"0") if page.items else 0
-        self.unarchived = mark[1] - next(
+        self._unarchived = mark[1] - next(
             (before for position, before in marks if position > archived), mark[1]
         )
-        keep = first_to_keep(self._journal.head.floor, archived, marks, self.cap)
+        keep = first_to_keep(self._journal.head.floor, archived, marks, self._cap)
         if keep > max(self._oldest, archived + 1):
             self._warn(
                 "the journal is over its cap: history will lack entries %d to %d", archived + 1, keep - 1
@@ -138,6 +156,8 @@ class Trimmer:
         if worthwhile and now - seen_at >= COMPACT_LAG_SECONDS and now - self._compacted_at >= gap:
             try:
                 await self._store.compact(revision)
+                self._refused = False
             except FailedPrecondition as error:  # no reason to give up the role
+                self._refused = True
                 self._warn("cannot compact the store, so have etcd do it and pass --no-compact: %s", error)
             self._compacted, self._compacted_at = revision, now
