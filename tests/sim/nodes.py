@@ -31,7 +31,7 @@ class Scheduler(Node):
         self.stop = asyncio.Event()
         self.desk = Desk(Standby(store), partial(check_stored_claim, store, Tokens(store)))
         self.election = Election(store, name, f"{name}:1", 0, Tls())
-        tenure = Tenure(store, self.election, self.desk, "generation", compact=False)
+        tenure = Tenure(store, self.election, self.desk, "generation", compact=True)
         self.streams = []
         self.way_to_agents = Node(world, f"between {name} and the agents")
         work = self.election.mirror.run(), self.election.stay_enrolled(), self._serve(tenure)
