@@ -33,8 +33,8 @@ T = TypeVar("T")
 # Room remains for one more decision's two keys, and for the version.
 _FULL_KEYS = MAX_OPS - 2
 FULL_BYTES = 1024 * 1024
-_GATHER_STEPS = 8
-_GATHER_STEP_SECONDS = 0.001
+_GATHER_STEPS = 10
+_GATHER_STEP_SECONDS = 0.002
 
 
 @dataclass(slots=True)

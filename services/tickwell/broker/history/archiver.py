@@ -39,6 +39,7 @@ T = TypeVar("T")
 
 _REWIND_SECONDS = 10
 _PACE_SECONDS = 0.1  # between commits, while nobody waits for one
+_MANY_CREATED = 1000  # between two looks
 _TEND_SECONDS = 1.0
 _PENDING_BYTES = 4 * limits.MIB
 
@@ -167,10 +168,11 @@ class _Term:
                 self._synced.set()
 
     async def _introduce(self) -> None:
-        """While jobs wait to be looked up, it takes half of the time."""
+        """While jobs wait to be looked up, it takes half of the time, but gives way to their creation."""
+        catalog, next_uid = self._broker.catalog, 0
         while True:
-            began = time.monotonic()
-            more = await self._work(self._archive.introduce)
+            began, created, next_uid = time.monotonic(), catalog.next_uid - next_uid, catalog.next_uid
+            more = created < _MANY_CREATED and await self._work(self._archive.introduce)
             await asyncio.sleep(time.monotonic() - began if more else _TEND_SECONDS)
 
     async def _publish(self) -> None:
