@@ -2,8 +2,10 @@
 
 import asyncio
 import contextvars
+import io
 import itertools
 import os
+import signal
 import sys
 import threading
 import time
@@ -110,9 +112,23 @@ def endless(ctx):
 
 @handler(isolated=True)
 def untidy(ctx):
-    with sys.stdout:
-        print(os.getcwd())
+    print(ctx.params["how"], os.getcwd(), signal.alarm(600))
     os.chdir("/")
+    match ctx.params["how"]:
+        case "close":
+            sys.stdout.close()
+        case "buffer":
+            sys.stdout = io.TextIOWrapper(sys.stdout.buffer)
+            print("held back")
+        case "detach":
+            sys.stdout.detach()
+        case "reopen":
+            sys.stdout = os.fdopen(1, "w")
+        case "capture":
+            sys.stdout = io.StringIO()
+        case "silence":
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    return os.getpid()
 
 
 @handler(isolated=True)

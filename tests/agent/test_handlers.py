@@ -98,11 +98,6 @@ def test_what_a_worker_prints_between_tasks_is_in_no_run_s_log(site, tmp_path):
     assert "private" not in site.log(site.run(handler="taint_isolated"))
 
 
-def test_a_worker_s_next_task_finds_its_folder_and_its_output(site):
-    first, second = (site.log(site.run(handler="untidy")) for _ in range(2))
-    assert first == second != "/\n"
-
-
 def test_a_worker_s_long_log_says_how_much_was_dropped(site):
     assert "\n[1,885,919 bytes of output dropped]\n" in site.log(site.run(handler="chatty"))
 

@@ -70,6 +70,14 @@ async def test_a_task_stopped_while_it_waits_leaves_its_turn_to_the_next(workers
     assert await stopped is DONE and await following
 
 
+async def test_a_task_leaves_the_next_no_output_folder_or_alarm(workers_of, capsys):
+    workers, pids = workers_of(HANDLERS), set()
+    for how in ("close", "buffer", "detach", "reopen", "capture", "silence", "nothing"):
+        pids.add((await workers.run("untidy", context(params={"how": how}))).value)
+        assert capsys.readouterr().err == f"{how} {os.getcwd()} 0\n" + "held back\n" * (how == "buffer")
+    assert len(pids) == 1
+
+
 async def test_workers_that_cannot_start_fail_the_tasks_that_wait(workers_of, tmp_path):
     (tmp_path / "dying.py").write_text("import os; print('no library'); os._exit(1)")
     workers = workers_of(tmp_path / "dying.py")

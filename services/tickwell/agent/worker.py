@@ -12,6 +12,7 @@ import importlib
 import io
 import os
 import pickle
+import signal
 import sys
 import time
 from collections.abc import Callable, Coroutine
@@ -57,6 +58,15 @@ class _Host(Host):
         os.write(1, task.open_log().take()[1])
 
 
+class _Stream(io.TextIOWrapper):
+    def __init__(self, descriptor: int) -> None:
+        raw = io.FileIO(descriptor, "w", closefd=False)
+        super().__init__(raw, "utf-8", "backslashreplace", write_through=True)
+
+    def __del__(self) -> None:
+        """Leaves its buffer open, which a handler may have wrapped in a stream of its own."""
+
+
 @functools.lru_cache(maxsize=256)
 def _spec(server: str, log_level: int, encoded: bytes) -> Spec:
     host = _Host(server)
@@ -82,12 +92,16 @@ def main() -> None:
     except BaseException as error:
         send(f"{type(error).__name__}: {error}")
         return
+    folder, output = os.open(".", getattr(os, "O_PATH", os.O_RDONLY)), os.dup(1)
+    _tidy(folder, output)
     send("")
-    folder = os.open(".", getattr(os, "O_PATH", os.O_RDONLY))
     with asyncio.Runner() as runner, suppress(EOFError):
         while True:
-            send(contextvars.Context().run(_run, *_next_task(receive), send, runner))
-            _tidy(folder)
+            done = contextvars.Context().run(_run, *_next_task(receive), send, runner)
+            # First, so that what this prints, or dies of, counts for the task that caused it.
+            _tidy(folder, output)
+            send(done)
+            gauges.clear()
 
 
 def _open_line(descriptor: int) -> io.BufferedRWPair:
@@ -99,14 +113,20 @@ def _open_line(descriptor: int) -> io.BufferedRWPair:
     return io.BufferedRWPair(io.FileIO(descriptor, "r"), io.FileIO(descriptor, "w", closefd=False))
 
 
-def _tidy(folder: int) -> None:
-    """Undoes what a task may have done that would trip the next, of whatever job."""
-    gauges.clear()
+def _tidy(folder: int, output: int) -> None:
+    """Undoes what a task may have done that would trip the next, of whatever job, or show in its log."""
+    signal.alarm(0)
     os.fchdir(folder)
+    for name in ("stdout", "stderr"):
+        with suppress(Exception):
+            getattr(sys, name).flush()
+            if type(getattr(sys, name)) is _Stream:
+                continue
+        setattr(sys, name, None)  # A stream of the task's own may close its descriptor as it goes.
     for descriptor, name in enumerate(("stdout", "stderr"), 1):
-        if getattr(getattr(sys, name), "closed", False):
-            raw = io.FileIO(descriptor, "w", closefd=False)
-            setattr(sys, name, io.TextIOWrapper(raw, errors="backslashreplace", write_through=True))
+        os.dup2(output, descriptor)
+        if getattr(sys, name) is None:
+            setattr(sys, name, _Stream(descriptor))
 
 
 def _load(module: str, file: Path) -> None:
