@@ -36,6 +36,14 @@ def test_a_job_from_creation_to_deletion(tickwell, app):
     assert tickwell.json("job", "list", "--app", app) == []
 
 
+def test_a_job_whose_name_looks_like_a_run_s_id_stands_for_its_latest_run(tickwell):
+    assert "run db-1" in tickwell.refuses(3, "run", "logs", "db-1")
+    tickwell("job", "create", "db-1", "--shell", "echo hi")
+    tickwell("job", "run", "db-1", "--wait")
+    assert tickwell("run", "logs", "db-1") == "hi\n"
+    tickwell("job", "delete", "db-1")
+
+
 def test_flags_become_fields_and_an_update_keeps_the_rest(tickwell, app):
     job = tickwell.json(
         *("job", "create", "x", "--app", app, "--http", "http://127.0.0.1:9/a", "--http-header", "A=b=c"),

@@ -24,7 +24,7 @@ from tickwell.cli.commands import (
 )
 from tickwell.model.errors import InvalidArgument, NotFound, Unavailable
 from tickwell.model.names import split_job
-from tickwell.model.runs import RunId
+from tickwell.model.runs import NO_OUTPUT, RunId
 from tickwell.sdk.blocking import Client, RunHandle
 from tickwell.sdk.phrases import why
 from tickwell.sdk.runs import LogChunk, RunFailed
@@ -96,13 +96,24 @@ def get(run: str) -> None:
 
 
 def _find(run_or_job: str, client: Client) -> RunHandle:
-    with suppress(InvalidArgument):
-        return client.runs.handle(str(RunId.parse(run_or_job)))
-    split_job(run_or_job, "run")  # An empty name would stand for every job.
+    try:
+        handle = client.runs.handle(str(RunId.parse(run_or_job)))
+        handle.get()
+    except InvalidArgument:
+        return _latest(run_or_job, client)
+    except NotFound:
+        with suppress(NotFound):  # A job's name may look like an id, as db-1 does.
+            return _latest(run_or_job, client)
+        raise
+    return handle
+
+
+def _latest(job: str, client: Client) -> RunHandle:
+    split_job(job, "run")  # An empty name would stand for every job.
     opened = [state for state in get_args(RunState) if state not in ("skipped", "missed")]
-    for run in client.runs.list(run_or_job, state=opened, limit=1):
+    for run in client.runs.list(job, state=opened, limit=1):
         return client.runs.handle(run.id)
-    raise NotFound(f"job {run_or_job} has no run yet; start one with `tickwell job run {run_or_job}`")
+    raise NotFound(f"job {job} has no run yet; start one with `tickwell job run {job}`")
 
 
 @run_command.command(epilog="tickwell run logs 2a-1a2d735624c --follow\ntickwell run logs hello")
@@ -114,7 +125,8 @@ def logs(run: str, follow: bool) -> None:
 
     A terminal is shown control characters as text; a pipe or a file gets the bytes as they were.
     """
-    chunks = _find(run, connect()).logs(follow=follow)
+    handle = _find(run, connect())
+    chunks = handle.logs(follow=follow)
     if output.wants_json():
         texts = _decoded(chunks)
         output.say_json_array(
@@ -131,7 +143,8 @@ def logs(run: str, follow: bool) -> None:
         sys.stdout.buffer.write(shown)
         sys.stdout.flush()
     if source is None:
-        output.note("The run has no output.")
+        missing = handle.get().reason.endswith(NO_OUTPUT)
+        output.note(f"{NO_OUTPUT.capitalize()}." if missing else "The run has no output.")
 
 
 def _decoded(chunks: Iterable[LogChunk]) -> Iterable[tuple[LogChunk, str]]:
