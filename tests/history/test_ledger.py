@@ -75,6 +75,20 @@ def test_a_clock_that_was_ten_years_ahead_does_not_strand_the_days():
     assert ledger.counts(1, cell.date_at("UTC", now)) == [1, 0, 0]
 
 
+@pytest.mark.parametrize("hours", [0, 24], ids=["even date", "odd date"])
+@pytest.mark.parametrize(
+    ("saved", "yesterday", "today"), [(9, 2, 3), (6, 2, 3), (4, 2, 1), (2, 1, 0), (0, 0, 0)]
+)
+def test_a_restore_takes_from_the_days_what_it_takes_from_the_total(hours, saved, yesterday, today):
+    now = times.parse_time("2027-01-02T12:00:00Z") + hours * times.HOUR_MS
+    ledger, date = Ledger(lambda _: "UTC"), cell.date_at("UTC", now)
+    ended = [Ended(1, now - ago * times.DAY_MS, seq=n) for n, ago in enumerate([2, 1, 1, 0, 0, 0])]
+    ledger.count(rows_of([*ended, Ended(1, now, runs.FAILED)], 1))
+    ledger.restart(np.array([1]), np.array([[saved, 1, 0]]))
+    counts = [ledger.counts(1, each) for each in (None, date - 1, date)]
+    assert counts == [[saved, 1, 0], [yesterday, 0, 0], [today, 1, 0]]
+
+
 def test_memory_and_storage_follow_the_jobs_that_remain_however_scattered():
     ledger, kept = Ledger(lambda _: "UTC"), list(range(1, 30_000, 300))
     for uid in kept:

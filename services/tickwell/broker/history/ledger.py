@@ -115,10 +115,12 @@ class Ledger:
         return pages
 
     def restart(self, uids: Ints, totals: Ints) -> None:
-        """Starts a generation from a backup's totals."""
+        """Starts a generation from a backup's totals. What a total loses, the latest days lose too."""
         slots = self._add(uids)
+        before = self.cells[:, TOTAL : TOTAL + 3].copy()
         self.cells[:, TOTAL : IMPORTED + 3] = 0
         self.cells[slots, TOTAL : IMPORTED + 3] = np.tile(totals, 2)
+        self._take_from_days(np.maximum(before - self.cells[:, TOTAL : TOTAL + 3], 0))
         self._touch(self.uids())
 
     def forget(self, uids: Ints) -> None:
@@ -160,6 +162,16 @@ class Ledger:
 
     def _touch(self, uids: Ints) -> None:
         self._dirty[uids >> PAGE_BITS] = True
+
+    def _take_from_days(self, counts: Ints) -> None:
+        """`counts` has a row by outcome for each slot, and is used up from the later day first."""
+        slots = np.flatnonzero(counts.any(axis=1))
+        left, odd_is_later = counts[slots], self.cells[slots, DAYS + 4] > self.cells[slots, DAYS]
+        for odd in (odd_is_later, ~odd_is_later):
+            day = slots[:, None], DAYS + 4 * odd[:, None] + np.arange(1, 4)
+            taken = np.minimum(left, self.cells[day])
+            self.cells[day] -= taken
+            left -= taken
 
     def _zones_of(self, slots: Ints, uids: Ints) -> Ints:
         zones: Ints = self.cells[slots, _ZONE]
