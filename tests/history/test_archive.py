@@ -346,6 +346,14 @@ async def test_a_store_that_went_back_gives_no_known_uid_to_a_new_job(stage, sql
         assert rig.broker.catalog.next_uid == uid + 1
 
 
+async def test_a_takeover_that_was_cut_short_can_end_on_an_empty_database(stage, address):
+    cluster = new_cluster()
+    cluster.restoring = cluster.adopting = True
+    await stage.store.txn({}, [Put(keys.CLUSTER, cluster.SerializeToString())])
+    async with running(stage, address) as rig:
+        assert await rig.history.legacy() is None
+
+
 async def test_another_cluster_s_history_is_not_taken_for_this_one_s(stage, address, tmp_path):
     uid = await stage.job("a/j")
     async with running(stage, address) as rig:

@@ -235,9 +235,12 @@ class History:
 
     async def legacy(self) -> generations.Legacy | None:
         """What a restore would adopt, or None if history is this cluster's own."""
-        if not (self.database.foreign or self._broker.cluster.adopting):
+        database, cluster = self.database, self._broker.cluster
+        if not (database.foreign or cluster.adopting):
             return None
-        return await self.database.read_even_foreign(generations.read_legacy, self.database.sql, self._views)
+        legacy = await database.read_even_foreign(generations.read_legacy, database.sql, self._views)
+        # The brokers may have been given an empty database since an adoption was cut short.
+        return None if legacy.generation == cluster.generation else legacy
 
     async def adopt(self) -> None:
         """Opens a foreign history, once the catalog gives none of its uids another meaning."""
