@@ -89,6 +89,15 @@ def test_from_the_wheel_with_no_etcd_through_kills_a_restore_and_a_graceful_stop
     )
 
 
+def test_logs_that_retention_has_dropped_are_not_taken_for_silence(own, offline):
+    own.up("--retention", "1ms")
+    offline("job", "create", "loud", "--shell", "echo hi; false")
+    offline("job", "create", "quiet", "--shell", "true")
+    loud, quiet = (offline.json("job", "run", job)["id"] for job in ("loud", "quiet"))
+    eventually(lambda: "retention has dropped" in offline.attempt("run", "logs", loud).err, 60)
+    assert offline.attempt("run", "logs", quiet).err == "The run has no output.\n"
+
+
 def one_line(done):
     assert done.returncode, done
     assert (done.stdout, done.stderr.count("\n")) == ("", 1), done.stderr

@@ -94,10 +94,26 @@ async def test_a_run_says_so_when_an_output_never_came(stage, sqlite_url, monkey
     uid, tasks = await stage.job("a/j"), [{"number": n, "state": runs.SUCCEEDED} for n in range(2)]
     single = Ended(uid, now_ms(), has_output=True)
     fan = Ended(uid, now_ms(), seq=1, detail={"tasks": tasks, "with_output": [1]})
+    failed = Ended(uid, now_ms(), runs.FAILED, seq=2, has_output=True, detail={"reason": "exit code 1"})
     async with running(stage, sqlite_url) as rig:
-        await rig.finish(single, fan)
+        await rig.finish(single, fan, failed)
+        assert (await rig.get(failed.id)).reason.startswith("exit code 1; some output is missing")
         assert "output is missing" in (await rig.get(single.id)).reason
         assert ["output is missing" in task.reason for task in (await rig.get(fan.id)).tasks] == [False, True]
+
+
+async def test_an_output_that_retention_has_dropped_is_not_waited_for(stage, sqlite_url, monkeypatch):
+    monkeypatch.setattr(history, "_OUTPUT_SECONDS", 600)
+    monkeypatch.setattr(history, "_OUTPUT_LATE_MS", 600_000)
+    run = Ended(await stage.job("a/j"), now_ms() - 10_000, has_output=True)
+    async with running(stage, sqlite_url, retention_ms=1) as rig:
+
+        async def dropped():
+            return not await rig.listed()
+
+        await rig.finish(run)
+        await async_eventually(dropped)
+        assert (await asyncio.wait_for(rig.get(run.id), 60)).reason == runs.NO_OUTPUT
 
 
 async def test_large_results_shorten_a_page_and_fit_one_answer(stage, sqlite_url):
@@ -178,6 +194,22 @@ async def test_a_database_that_hangs_holds_up_no_call_and_loses_no_event(stage, 
                 await rig.history.audit.record("root", "PauseJob", target)
             assert await targets() == []
         await async_eventually(stored)
+
+
+async def test_events_dropped_over_a_long_outage_are_counted_in_one(stage, sqlite_url, monkeypatch):
+    monkeypatch.setattr(limits, "AUDIT_EVENTS", 3)
+    monkeypatch.setattr(audit, "_RETRY_SECONDS", 0.001)
+    async with running(stage, sqlite_url) as rig:
+
+        async def targets():
+            return [event.target for event in (await rig.history.audit.page(0, "")).events]
+
+        rig.history.database.foreign = True
+        for target in "abcdefg":
+            await rig.history.audit.record("root", "PauseJob", target)
+            await asyncio.sleep(0.01)
+        rig.history.database.foreign = False
+        assert await async_eventually(targets) == ["4", "c", "b"]
 
 
 async def test_the_audit_record_and_activations_keep_their_newest(stage, address, monkeypatch):

@@ -19,6 +19,9 @@ OPEN: Final = frozenset({QUEUED, RUNNING})
 # What retries, streaks and counters take for a failure.
 FAILURES: Final = frozenset({FAILED, TIMED_OUT, LOST})
 
+# Ends the reason of a run or task whose output history lacks.
+NO_OUTPUT: Final = "some output is missing: its agent has not delivered it, or retention has dropped it"
+
 
 class RunId(NamedTuple):
     """A job's uid, the instant in ms, and a number that is 0 for an occurrence and unique otherwise."""

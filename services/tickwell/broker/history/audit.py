@@ -38,6 +38,8 @@ class Audit:
         if len(self._unstored) < limits.AUDIT_EVENTS:
             self._unstored.append(_encode(actor, action, target[: limits.AUDIT_TARGET_LENGTH]))
         else:
+            if not self._dropped:
+                log.warning("audit events are being dropped: %d wait for history", limits.AUDIT_EVENTS)
             self._dropped += 1
         self._arrived.set()
         if not self._down:
@@ -84,13 +86,12 @@ class Audit:
 
     async def _write(self) -> None:
         async with self._flushing:
-            if self._dropped:
-                log.warning("%d audit events were dropped while history was down", self._dropped)
-                self._unstored.append(_encode("tickwell", "DroppedEvents", str(self._dropped)))
-                self._dropped = 0
-            if events := self._unstored.copy():
-                await self._database.write(_insert, self._database.sql, events)
+            events, dropped = self._unstored.copy(), self._dropped
+            notice = [_encode("tickwell", "DroppedEvents", str(dropped))] if dropped else []
+            if events or notice:
+                await self._database.write(_insert, self._database.sql, events + notice)
                 del self._unstored[: len(events)]
+                self._dropped -= dropped
 
 
 def _encode(actor: str, action: str, target: str) -> bytes:

@@ -23,8 +23,6 @@ from tickwell.v1.job_service_pb2 import Counts, JobStats
 from tickwell.v1.run_pb2 import TRIGGER_SCHEDULE, Run, RunState
 from tickwell.v1.run_service_pb2 import LogChunk
 
-NO_OUTPUT = "some output is missing: its agent has not delivered it, or retention has dropped it"
-
 
 class Finished(NamedTuple):
     run: Run
@@ -45,14 +43,14 @@ class Reader:
     def get(self, conn: Connection, run: RunId) -> Answer:
         view, name = self._views.at(conn), self.names(conn, [run.uid])[run.uid]
         rows = find(conn, view, Search(1, apps=[app_of(name)], uid=run.uid, run=run))
-        if not rows.size and view.state.oldest:
+        if dropped := not rows.size and view.state.oldest:
             rows = records.remnants_of(conn, run.uid)
             rows = rows.where((rows.table[r.AT] == run.at) & (rows.table[r.SEQ] == run.seq))
         answer = self._answer(conn, view, rows, with_tasks=True)
         for finished in answer.runs:
             if self.fill_tasks(conn, finished.run, finished.detail.with_output) or answer.awaited:
-                finished.run.reason = finished.run.reason or NO_OUTPUT
-                return answer._replace(awaited=int(rows.ended[0]))
+                finished.run.reason = _lacking_output(finished.run.reason)
+                return answer._replace(awaited=0 if dropped else int(rows.ended[0]))
         return answer
 
     def page(self, conn: Connection, search: Search) -> Answer:
@@ -106,7 +104,7 @@ class Reader:
             ending = endings.get(key)
             if ending is None or ending.task_attempt < task.attempt:
                 if task.number in sent:
-                    task.reason, missing = task.reason or NO_OUTPUT, True
+                    task.reason, missing = _lacking_output(task.reason), True
             elif ending.size > room:
                 task.reason = (
                     task.reason or "its result is left out: this run's results are too large to show"
@@ -152,6 +150,10 @@ class Reader:
             elif result:
                 awaited = max(awaited, ended[index])
         return Answer([*found], False, awaited)
+
+
+def _lacking_output(reason: str) -> str:
+    return f"{reason}; {runs.NO_OUTPUT}" if reason else runs.NO_OUTPUT
 
 
 def _counts(by_outcome: Sequence[int]) -> Counts:
