@@ -24,7 +24,7 @@ from tickwell.internal.v1.stored_pb2 import Cluster
 from tickwell.model import limits
 from tickwell.model.errors import TickwellError
 from tickwell.model.times import now_ms
-from tickwell.rpc.tasks import cancel
+from tickwell.rpc.tasks import first
 from tickwell.store import keys
 from tickwell.store.base import Put, Store
 from tickwell.store.cluster import join
@@ -117,12 +117,7 @@ class _Term:
     async def run(self) -> None:
         """Ends as soon as any part does."""
         parts = (self._feed, self._commit, self._tend, self._introduce, self._publish, self._await_rewind)
-        tasks = {asyncio.create_task(part()) for part in parts}
-        try:
-            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-            done.pop().result()
-        finally:
-            await cancel(tasks)
+        await first(*(part() for part in parts))
 
     async def _feed(self) -> None:
         async with aclosing(follow(self._broker.store, self._archive.journal_position)) as journal:
