@@ -105,6 +105,7 @@ def test_run_handles(client, app):
     assert b"echoing" in b"".join(chunk.data for chunk in run.logs())
     for since in (timedelta(hours=1), "1h", 3600, "2020-01-01"):
         assert len(client.runs.list(f"{app}/ok", state="succeeded", since=since).all()) == 2
+    assert not client.runs.list(f"{app}/ok", since="20990101").all()
     assert client.jobs.stats(f"{app}/ok").total.successes == 2
 
     client.jobs.create("bad", app=app, handler="fail")

@@ -130,7 +130,7 @@ class AsyncRuns:
         limit: int | None = None,
     ) -> AsyncListing[Run]:
         """Open runs, then finished ones, each newest first. A duration as `since` counts back from now."""
-        if isinstance(since, str | int | float | timedelta):
+        if isinstance(since, str | int | float | timedelta) and not needs_zone(since):  # 20270101 is a date
             with suppress(InvalidArgument):  # Then it is a time.
                 since = datetime.now(UTC) - timedelta(milliseconds=parse_duration(since))
 
