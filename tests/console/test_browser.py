@@ -144,6 +144,16 @@ def test_the_records_of_a_grid_are_by_level(site, admin, page):
     expect(page.locator("#tasks")).to_contain_text("ZeroDivisionError")
 
 
+def test_a_task_s_error_stays_open_and_follows_updates(site, admin, page):
+    admin.jobs.put("shards/two", handler="fail", shards=[1, 2])
+    first, second = (admin.jobs.run("shards/two", params={"message": word}).wait(20) for word in ("ab", "cd"))
+    page.goto(f"{site.url}/runs/{first.id}")
+    page.locator("#tasks summary").first.click()
+    # As after a retry, the next update has another error in the same row.
+    page.evaluate("path => history.replaceState(null, '', path)", f"/runs/{second.id}")
+    expect(page.locator("#tasks details[open] pre")).to_have_text("ValueError: cd")
+
+
 def test_an_edit_and_a_copy_change_only_what_was_typed(site, admin, page):
     admin.jobs.put(
         "edits/rich",

@@ -11,7 +11,7 @@ export function morph(old, fresh) {
   if (old.hasAttribute("data-keep") || fresh.hasAttribute("data-later") || old.isEqualNode(fresh)) return;
   const following = old.hasAttribute("data-follow") && old.scrollHeight - old.scrollTop - old.clientHeight < 8;
   for (const name of old.getAttributeNames()) {
-    if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+    if (!fresh.hasAttribute(name) && name !== "open") old.removeAttribute(name); // The user opens details.
   }
   for (const { name, value } of fresh.attributes) {
     if (old.getAttribute(name) !== value) old.setAttribute(name, value);
