@@ -41,11 +41,13 @@ class Record:
         return False
 
     def _latest(self):
+        """The last tenth of a second. In a catch-up, each batch ends with runs that are on time."""
         if not (path := max(self._files(), key=os.path.getmtime, default=None)):
             return np.empty(0, ROW)
         count = path.stat().st_size // ROW.itemsize
-        wanted = min(count, 10)
-        return np.fromfile(path, ROW, wanted, offset=(count - wanted) * ROW.itemsize)
+        wanted = min(count, 50_000)
+        rows = np.fromfile(path, ROW, wanted, offset=(count - wanted) * ROW.itemsize)
+        return rows[rows["started"] > rows["started"].max(initial=0) - 0.1]
 
     def _files(self):
         return sorted(self._folder.glob("record-*"))
