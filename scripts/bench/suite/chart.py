@@ -18,6 +18,7 @@ WIDTH, LEFT, LONGEST, ROW = 760, 180, 370, 24
 
 def draw(results, path):
     found = [json.loads(line) for line in results.read_text().splitlines()]
+    found = [result for result in found if result.get("apps", 1) == 1]  # as the peers have
     parts, y = [], 0
     for title, measure in (
         ("Runs a second held, with p99 lateness under 1 s", _held),
@@ -46,7 +47,7 @@ def draw(results, path):
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{y}" viewBox="0 0 {WIDTH} {y}" '
         f'role="img" font-family="system-ui, sans-serif" font-size="13" fill="{INK}">'
     )
-    path.write_text("\n".join([opening, "<title>Throughput, in one sitting</title>", *parts, "</svg>\n"]))
+    path.write_text("\n".join([opening, "<title>Throughput</title>", *parts, "</svg>\n"]))
     say(f"drew {path}")
 
 
